@@ -19,9 +19,9 @@ from typing import NamedTuple
 import polars as pl
 
 from benchmarks.harness import public_data
+from flowmoth.core.tally import Tally
 from flowmoth.io.packets.reader import read_capture
 from flowmoth.io.sources import Source
-from flowmoth.tally import Tally
 
 COMPARED = (
     "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto",

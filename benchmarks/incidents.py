@@ -11,15 +11,15 @@ import polars as pl
 
 from benchmarks.harness import public_data
 from benchmarks.scenarios.suite import families_found, scenario_batches
-from flowmoth.features.window_rows import END_TIME
-from flowmoth.features.windows import WindowFeatures
-from flowmoth.io.ordering import by_end
-from flowmoth.schema import NORMAL
+from flowmoth.core.schema import NORMAL
+from flowmoth.core.tally import Tally
+from flowmoth.features.windows.connection import END_TIME
+from flowmoth.features.windows.counter import WindowFeatures
+from flowmoth.io.ordering.external_sort import by_end
+from flowmoth.pipeline.baseline import train_baseline
+from flowmoth.pipeline.inputs import open_inputs, read
+from flowmoth.pipeline.traffic import find_incidents, incident_metrics
 from flowmoth.simulate.network import simulate_connections
-from flowmoth.tally import Tally
-from flowmoth.workflows.baseline import train_baseline
-from flowmoth.workflows.inputs import open_inputs, read
-from flowmoth.workflows.traffic import find_incidents, incident_metrics
 
 # The attackers are those that the publishers name. The families are model-labelled.
 ATTACKS = (

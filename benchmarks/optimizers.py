@@ -21,6 +21,9 @@ from niapy.task import Task
 import flowmoth
 from benchmarks.detection.datasets import FILES
 from benchmarks.harness import public_data
+from flowmoth.core.parallel import map_threads
+from flowmoth.core.schema import Batch
+from flowmoth.core.splits import duplicate_groups
 from flowmoth.papers import function_search
 from flowmoth.papers.experiment import Spread, Table
 from flowmoth.papers.functions import FUNCTIONS
@@ -28,9 +31,6 @@ from flowmoth.papers.kdd import Sample, draw_parts
 from flowmoth.papers.output import table_lines
 from flowmoth.papers.presets import PRINTED_TRANSFER, Method
 from flowmoth.papers.significance import paired_p
-from flowmoth.parallel import map_threads
-from flowmoth.schema import Batch
-from flowmoth.splits import duplicate_groups
 
 # Tune on other seeds than these, which are the reported ones.
 SEEDS = range(20)

@@ -15,11 +15,11 @@ import polars as pl
 from benchmarks.harness import public_data
 from benchmarks.incidents import ATTACKS, LABELLED_PCS, ORDINARY_LOGS
 from benchmarks.scenarios.suite import SCENARIOS, scenario_at, scenario_batches
-from flowmoth.detector.builtin import RULE_FILE, builtin_rules
+from flowmoth.core.schema import NORMAL
+from flowmoth.detections.builtin_rules import RULE_FILE, builtin_rules
 from flowmoth.fuzzy.packing import significant
 from flowmoth.fuzzy.rules import Bound
-from flowmoth.schema import NORMAL
-from flowmoth.workflows.inputs import open_inputs
+from flowmoth.pipeline.inputs import open_inputs
 
 SEEDS = range(8)
 ROWS_PER_RULE = 3  # of each episode: those that the rule holds of most

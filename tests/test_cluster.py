@@ -23,12 +23,12 @@ from typer.testing import CliRunner
 import flowmoth
 from flowmoth.cli.main import app
 from flowmoth.cluster import ClusterError, on_cluster
+from flowmoth.core.parallel import map_runs
 from flowmoth.errors import FlowmothError
 from flowmoth.optimize.registry import create_optimizer
 from flowmoth.papers import function_search
 from flowmoth.papers.experiment import Settings
 from flowmoth.papers.output import table_to_dict
-from flowmoth.parallel import map_runs
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.zeek import write_zeek
 from flowmoth.workflows.detect import stream_detections

@@ -15,9 +15,9 @@ from typer.main import get_command
 
 from flowmoth import RuleBase, cluster
 from flowmoth.cli.main import app
+from flowmoth.core.tally import Tally
 from flowmoth.incidents.ignore import IgnoreList
 from flowmoth.incidents.incident import BUILTIN_FAMILIES
-from flowmoth.tally import Tally
 from tests.commands import run_flowmoth
 from tests.tables import labelled_table
 

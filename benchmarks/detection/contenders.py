@@ -8,17 +8,21 @@ import numpy as np
 import polars as pl
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 
-from flowmoth.detector.calibration import DEFAULT_FALSE_ALARM_RATE
-from flowmoth.detector.fitting import fit_baseline, fuse, training_rows
-from flowmoth.detector.neighbors_fit import search_weights, starting_weights, validated_scorer
-from flowmoth.detector.parts import Parts
-from flowmoth.detector.references import labelled_scorer
-from flowmoth.detector.scorer import Rows
-from flowmoth.detector.trees_fit import fit_tree_scorer
+from flowmoth.core.schema import NORMAL, Batch
+from flowmoth.core.tally import no_progress
 from flowmoth.features.encoding import Encoder
+from flowmoth.models.calibration import DEFAULT_FALSE_ALARM_RATE
+from flowmoth.models.fitting import fit_baseline, fuse, training_rows
+from flowmoth.models.partition import Parts
+from flowmoth.models.scorers.neighbors.references import labelled_scorer
+from flowmoth.models.scorers.neighbors.training import (
+    search_weights,
+    starting_weights,
+    validated_scorer,
+)
+from flowmoth.models.scorers.protocol import Rows
+from flowmoth.models.scorers.trees.training import fit_tree_scorer
 from flowmoth.neighbors.index import NeighborIndex
-from flowmoth.schema import NORMAL, Batch
-from flowmoth.tally import no_progress
 
 Score = Callable[[pl.DataFrame], np.ndarray]
 

@@ -6,11 +6,11 @@ import numpy as np
 
 import flowmoth
 from benchmarks.harness import public_data
-from flowmoth.schema import Batch
-from flowmoth.splits import duplicate_groups, row_fingerprints, split_rows
-from flowmoth.tally import Tally
-from flowmoth.workflows.labelled import labelled_rows
-from flowmoth.workflows.sampling import bounded_sample
+from flowmoth.core.sampling import bounded_sample
+from flowmoth.core.schema import Batch
+from flowmoth.core.splits import duplicate_groups, row_fingerprints, split_rows
+from flowmoth.core.tally import Tally
+from flowmoth.pipeline.labels import labelled_rows
 
 _DAY = "connections/labelled/ctu-normal-{}.conn.log.labeled.gz"
 

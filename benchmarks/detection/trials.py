@@ -7,10 +7,10 @@ import numpy as np
 import flowmoth
 from benchmarks.detection import contenders
 from benchmarks.detection.datasets import FILES, load, read
-from flowmoth.detector.calibration import DEFAULT_FALSE_ALARM_RATE, threshold_for
-from flowmoth.detector.parts import split_labelled
-from flowmoth.schema import NORMAL, Batch
-from flowmoth.splits import fair_sample
+from flowmoth.core.schema import NORMAL, Batch
+from flowmoth.core.splits import fair_sample
+from flowmoth.models.calibration import DEFAULT_FALSE_ALARM_RATE, threshold_for
+from flowmoth.models.partition import split_labelled
 
 KNOWN, OFFICIAL = "(known)", "(official)"
 

@@ -5,12 +5,12 @@ import polars as pl
 
 from benchmarks.scenarios.attacks import ATTACKS
 from benchmarks.scenarios.lookalikes import LOOKALIKES
-from flowmoth.features.windows import WindowFeatures
-from flowmoth.schema import NORMAL
+from flowmoth.core.schema import NORMAL
+from flowmoth.core.tally import Tally
+from flowmoth.features.windows.counter import WindowFeatures
+from flowmoth.pipeline.traffic import find_incidents
 from flowmoth.simulate.network import START
 from flowmoth.simulate.records import finish
-from flowmoth.tally import Tally
-from flowmoth.workflows.traffic import find_incidents
 
 DAY = 86400.0
 

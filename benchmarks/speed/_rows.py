@@ -5,7 +5,7 @@ import polars as pl
 
 import flowmoth
 from benchmarks.harness import public_data
-from flowmoth.schema import NORMAL
+from flowmoth.core.schema import NORMAL
 
 FILES = {
     "NSL-KDD": "nsl-kdd/KDDTrain+.txt.xz",

@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Measurement
+from flowmoth.core.tally import Tally
 from flowmoth.incidents.incident import Incident
 from flowmoth.simulate.network import simulate_pieces
 from flowmoth.simulate.zeek import write_zeek
-from flowmoth.tally import Tally
 from flowmoth.workflows.detect import detect, stream_detections
 
 _PIECE_BYTES = 100_003

@@ -14,13 +14,13 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.harness import Measurement, best_time
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Tally
 from flowmoth.io.sources import Source
 from flowmoth.io.traffic import read_traffic
-from flowmoth.schema import ReadOptions
+from flowmoth.pipeline.inputs import open_inputs
 from flowmoth.simulate.network import simulate_pieces
 from flowmoth.simulate.zeek import write_zeek
-from flowmoth.tally import Tally
-from flowmoth.workflows.inputs import open_inputs
 
 
 def measure(connections: int = 1_000_000) -> Iterator[Measurement]:

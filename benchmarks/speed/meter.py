@@ -16,11 +16,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Measurement, best_time, public_data, run_flowmoth
+from flowmoth.core.tally import Tally
 from flowmoth.io.packets.reader import read_capture
 from flowmoth.io.sources import Source
 from flowmoth.simulate.network import simulate_connections, simulate_syn_flood
 from flowmoth.simulate.pcap import write_pcap
-from flowmoth.tally import Tally
 
 OFFICE_HOSTS = 500
 BROWSING_REPEATS = 50

@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Measurement, best_time
 from benchmarks.speed._rows import shuffled_rows
+from flowmoth.core.parallel import thread_count
 from flowmoth.neighbors.index import NeighborIndex
-from flowmoth.parallel import thread_count
 
 K = 10
 CORES = thread_count(None)

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.harness import Measurement, best_time
 from benchmarks.speed._rows import shuffled_rows
 from flowmoth import FeatureWeightedKNNClassifier, SwarmFeatureSelector, SwarmFeatureWeighter
-from flowmoth.parallel import thread_count
+from flowmoth.core.parallel import thread_count
 
 K, POPULATION = 10, 30
 CORES = thread_count(None)

@@ -7,14 +7,14 @@ __version__ = "0.1.0"
 
 # Resolved on first use: scikit-learn and Numba take seconds to import.
 _EXPORTS = {
-    "read": "workflows.inputs",
+    "read": "pipeline.inputs",
     "train": "workflows.train",
     "evaluate": "workflows.evaluate",
     "detect": "workflows.detect",
     "select": "workflows.select",
     "calibrate": "workflows.calibrate",
     "on_cluster": "cluster",
-    "Detector": "detector.detector",
+    "Detector": "models.detector",
     "FeatureWeightedKNNClassifier": "neighbors.classifier",
     "SwarmFeatureSelector": "selection.selector",
     "SwarmFeatureWeighter": "selection.weighter",

@@ -8,7 +8,7 @@ from typer.main import get_command
 from flowmoth import __version__
 from flowmoth.cli.main import app
 from flowmoth.cli.train import Scorer
-from flowmoth.detector.fitting import SCORER_NAMES
+from flowmoth.models.fitting import SCORER_NAMES
 
 COMMANDS = get_command(app).commands
 REFERENCE = Path(__file__).parents[2] / "docs" / "commands.md"

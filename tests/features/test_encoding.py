@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from flowmoth.core.schema import Feature, FeatureSpec
 from flowmoth.features.encoding import UNSEEN, Encoder, NumberScale, Scaling
-from flowmoth.schema import Feature, FeatureSpec
 
 HEAVY_TAILED = np.random.default_rng(0).lognormal(5, 3, 2000)
 

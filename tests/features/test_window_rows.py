@@ -1,8 +1,8 @@
 import polars as pl
 import pytest
 
-from flowmoth.features import window_rows as rows
-from flowmoth.schema import CONNECTION_SCHEMA
+from flowmoth.core.schema import CONNECTION_SCHEMA
+from flowmoth.features.windows import connection as rows
 
 ORDINARY = {
     "id.orig_h": "10.0.0.1",

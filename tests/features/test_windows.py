@@ -6,11 +6,11 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from flowmoth.core.schema import CONNECTION_SCHEMA
+from flowmoth.core.tally import Tally
 from flowmoth.errors import ModelError
-from flowmoth.features.window_catalog import OWN_FEATURES
-from flowmoth.features.windows import TRAFFIC_SPEC, WindowFeatures
-from flowmoth.schema import CONNECTION_SCHEMA
-from flowmoth.tally import Tally
+from flowmoth.features.windows.catalog import OWN_FEATURES
+from flowmoth.features.windows.counter import TRAFFIC_SPEC, WindowFeatures
 
 
 def random_connections(seed, count=260):

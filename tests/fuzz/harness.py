@@ -21,12 +21,12 @@ import numpy as np
 import polars as pl
 
 import flowmoth
+from flowmoth.core.tally import Tally
 from flowmoth.errors import FlowmothError
 from flowmoth.io.packets.frames import DamageError
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek
-from flowmoth.tally import Tally
 from tests.io.packets import traces
 
 _HANG_SECONDS = 300  # the first case may have to compile

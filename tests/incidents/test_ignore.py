@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.incidents.ignore import IgnoreList
 from flowmoth.incidents.incident import BUILTIN_FAMILIES
-from flowmoth.tally import Tally
 
 
 @pytest.fixture

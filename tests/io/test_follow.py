@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from flowmoth.io.follow import FollowedFile
-from flowmoth.tally import Tally
+from flowmoth.core.tally import Tally
+from flowmoth.io.live.followed_file import FollowedFile
 
 
 @pytest.fixture

@@ -21,8 +21,8 @@ import flowmoth
 from flowmoth.errors import InputError
 from flowmoth.io.sources import Source
 from flowmoth.io.traffic import read_traffic
-from flowmoth.schema import ReadOptions
-from flowmoth.tally import Tally
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Tally
 results = {}
 for path in pathlib.Path(sys.argv[1]).iterdir():
     try:

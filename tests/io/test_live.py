@@ -6,13 +6,14 @@ import threading
 import polars as pl
 import pytest
 
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.io import live, reorder
+from flowmoth.io.live import streams as live
+from flowmoth.io.ordering import reorder_buffer as reorder
 from flowmoth.io.sources import Source
-from flowmoth.schema import ReadOptions
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.pcap import write_pcap
-from flowmoth.tally import Tally
 from tests.io.logs.samples import (
     DNS_LOG,
     FIELDS,

@@ -7,14 +7,14 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from flowmoth.errors import OutputError
-from flowmoth.io.ordering import sort_connections
+from flowmoth.io.ordering.external_sort import sort_connections
 
 END = pl.col("ts") + pl.col("duration").fill_null(0.0)
 
 
 @pytest.fixture(autouse=True)
 def few_blocks(monkeypatch):
-    monkeypatch.setattr("flowmoth.io.ordering._BLOCKS_A_RUN", 16)
+    monkeypatch.setattr("flowmoth.io.ordering.external_sort._BLOCKS_A_RUN", 16)
 
 
 def connections(count, seconds):
@@ -39,7 +39,7 @@ def test_the_order_is_that_of_one_plain_sort(run_rows, seconds):
 
 
 def test_many_runs_are_merged_in_stages(monkeypatch):
-    monkeypatch.setattr("flowmoth.io.ordering._MAX_RUNS", 3)
+    monkeypatch.setattr("flowmoth.io.ordering.external_sort._MAX_RUNS", 3)
     rows = connections(150, 50)
     assert_frame_equal(pl.concat(sort_connections([rows], 32)), rows.sort(END, *rows.columns))
 
@@ -50,7 +50,7 @@ def test_no_rows_give_no_frames():
 
 def test_the_temporary_file_has_no_name(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr("flowmoth.io.ordering.BATCH_ROWS", 10)
+    monkeypatch.setattr("flowmoth.io.ordering.external_sort.BATCH_ROWS", 10)
     frames = sort_connections([connections(100, 50)], run_rows=32)
     assert next(frames).height == 10
     assert list(tmp_path.iterdir()) == []

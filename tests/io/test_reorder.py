@@ -3,9 +3,14 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from flowmoth.io.ordering import by_end, end_times
-from flowmoth.io.reorder import MAX_WAIT_SECONDS, QUIET_SECONDS, REORDER_SECONDS, ReorderBuffer
-from flowmoth.tally import Tally
+from flowmoth.core.tally import Tally
+from flowmoth.io.ordering.external_sort import by_end, end_times
+from flowmoth.io.ordering.reorder_buffer import (
+    MAX_WAIT_SECONDS,
+    QUIET_SECONDS,
+    REORDER_SECONDS,
+    ReorderBuffer,
+)
 
 START = 1.6e9
 YEAR = 365 * 86_400

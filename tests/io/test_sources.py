@@ -5,9 +5,9 @@ import zipfile
 
 import pytest
 
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.io.finding import find_sources
-from flowmoth.tally import Tally
+from flowmoth.io.discovery import find_sources
 
 
 def contents(sources):

@@ -4,15 +4,15 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.io.finding import find_sources
-from flowmoth.io.ordering import by_end
+from flowmoth.io.discovery import find_sources
+from flowmoth.io.ordering.external_sort import by_end
 from flowmoth.io.traffic import read_traffic, traffic_sources
-from flowmoth.schema import ReadOptions
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek
-from flowmoth.tally import Tally
 from tests.io.logs.samples import DNS_LOG, zeek_tsv
 from tests.io.packets.traces import assert_accounted, dialogue, pcap, pcapng
 

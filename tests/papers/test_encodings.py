@@ -1,8 +1,8 @@
 import numpy as np
 import polars as pl
 
+from flowmoth.core.schema import Batch, Feature, FeatureSpec
 from flowmoth.papers.encodings import encode
-from flowmoth.schema import Batch, Feature, FeatureSpec
 
 SPEC = FeatureSpec((Feature("bytes"), Feature("service", "category")))
 TRAIN = Batch(SPEC, pl.DataFrame({"bytes": [10.0, 20, 50, 110], "service": list("bbac")}))

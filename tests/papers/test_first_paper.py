@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
+from flowmoth.core.parallel import runs_on
 from flowmoth.errors import InputError
 from flowmoth.papers import combination, function_search, kdd, published, uci, weight_search
 from flowmoth.papers.datasets import KDD_CORRECTED, DataFolder
@@ -15,7 +16,6 @@ from flowmoth.papers.experiment import Settings
 from flowmoth.papers.figures import draw
 from flowmoth.papers.output import table_to_dict
 from flowmoth.papers.presets import Method
-from flowmoth.parallel import runs_on
 
 
 def kdd_lines(count):

@@ -5,10 +5,10 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from flowmoth.core.metrics import compare_verdicts
+from flowmoth.core.schema import REASON_SCHEMA
 from flowmoth.incidents.incident import Incident, Reason
-from flowmoth.metrics import compare_verdicts
 from flowmoth.report.terminal import console, render
-from flowmoth.schema import REASON_SCHEMA
 
 _QUIET_BROWSER = [
     "--disable-gpu",

@@ -2,13 +2,13 @@
 
 import pytest
 
+from flowmoth.core.tally import Tally
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.incidents.incident import Reason
 from flowmoth.report.html.evaluation import write_evaluation
 from flowmoth.report.html.findings import write_incidents, write_verdicts
 from flowmoth.report.html.model import write_model, write_rules
 from flowmoth.report.verdicts import VerdictSummary
-from flowmoth.tally import Tally
 
 MARKUP = '"></script><!--<img src=x.png onerror=alert(1)><u>u</u>{{7*7}}'
 PHONE = {"width": 360, "height": 800}

@@ -5,10 +5,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from flowmoth.core.tally import Tally
 from flowmoth.report.html.selection import write_selection
 from flowmoth.report.selection import methods, selection_view
 from flowmoth.report.selection_csv import selection_csv
-from flowmoth.tally import Tally
 from flowmoth.workflows.select import select
 
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -3,13 +3,13 @@ import io
 import pytest
 from rich.console import Console
 
+from flowmoth.core.tally import Tally
 from flowmoth.incidents.incident import Reason
 from flowmoth.report.evaluation import evaluation_view, precision_by_attack_rate
 from flowmoth.report.incidents import incidents_view, live_view, why_nothing
 from flowmoth.report.outline import Bar
 from flowmoth.report.terminal import render, table
 from flowmoth.report.verdicts import KEPT_OF_A_FAMILY, VerdictSummary, verdicts_view
-from flowmoth.tally import Tally
 
 HOSTILE = "[/b][red]:smile:\x1b]0;x\x07"
 SPELLED = r"[/b][red]:smile:\x1b]0;x\x07"

@@ -1,5 +1,6 @@
 import pytest
 
+from flowmoth.core.tally import Tally
 from flowmoth.report.outline import tally_lines
 from flowmoth.report.wording import (
     duration,
@@ -10,7 +11,6 @@ from flowmoth.report.wording import (
     timestamp,
     value_range,
 )
-from flowmoth.tally import Tally
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from sklearn.tree import ExtraTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
 from flowmoth import FeatureWeightedKNNClassifier, SwarmFeatureSelector, SwarmFeatureWeighter
+from flowmoth.core.parallel import runs_on
 from flowmoth.errors import FlowmothError
-from flowmoth.parallel import runs_on
 
 TINY = {"population_size": 3, "n_generations": 2, "n_runs": 2, "cv": 2, "random_state": 0}
 SMALL = {"population_size": 10, "n_generations": 10, "n_runs": 3, "random_state": 0}

@@ -5,13 +5,13 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from flowmoth.core.tally import Tally
 from flowmoth.io.packets.reader import read_capture
 from flowmoth.io.sources import Source
 from flowmoth.simulate.attacks import ATTACKS
 from flowmoth.simulate.network import simulate_connections, simulate_pieces
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek
-from flowmoth.tally import Tally
 
 
 def comparable(connections):

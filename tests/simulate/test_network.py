@@ -2,8 +2,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from flowmoth.core.schema import CONNECTION_SCHEMA, NORMAL
 from flowmoth.errors import InputError
-from flowmoth.schema import CONNECTION_SCHEMA, NORMAL
 from flowmoth.simulate.attacks import ATTACKS
 from flowmoth.simulate.network import (
     START,

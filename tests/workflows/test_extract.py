@@ -17,7 +17,7 @@ ENDINGS = ["csv", "parquet"]
 
 @pytest.fixture
 def log(tmp_path, monkeypatch):
-    monkeypatch.setattr("flowmoth.io.ordering.BATCH_ROWS", 500)
+    monkeypatch.setattr("flowmoth.io.ordering.external_sort.BATCH_ROWS", 500)
     rows = simulate_connections(hours=0.2, attacks=["port scan"], hosts=5)
     write_zeek(rows, tmp_path / "conn.log", labels=True)
     return tmp_path / "conn.log"

@@ -7,17 +7,17 @@ import numpy as np
 import polars as pl
 import pytest
 
+from flowmoth.core.parallel import runs_on
+from flowmoth.core.tally import Tally
 from flowmoth.errors import FlowmothError, InputError
 from flowmoth.io.tables import typed
-from flowmoth.parallel import runs_on
+from flowmoth.pipeline.inputs import read
+from flowmoth.pipeline.study_rows import study_rows
 from flowmoth.selection.study.settings import Settings
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.zeek import write_zeek
-from flowmoth.tally import Tally
 from flowmoth.workflows import select as workflow
-from flowmoth.workflows.inputs import read
 from flowmoth.workflows.select import select
-from flowmoth.workflows.select_rows import study_rows
 
 SMALL = {"runs": 4, "folds": 2, "population_size": 8, "n_generations": 4, "n_jobs": 1}
 

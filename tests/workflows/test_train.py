@@ -3,9 +3,9 @@ import polars as pl
 import pytest
 
 import flowmoth
+from flowmoth.core import sampling
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.tally import Tally
-from flowmoth.workflows import sampling
 from tests.tables import labelled_table
 
 TABLE = labelled_table()

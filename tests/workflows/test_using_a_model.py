@@ -4,9 +4,9 @@ import polars as pl
 import pytest
 
 import flowmoth
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.simulate.network import simulate_connections
-from flowmoth.tally import Tally
 from tests.tables import labelled_table
 
 LATER = labelled_table(2000, seed=1)

@@ -39,9 +39,9 @@ def demo(
     report = report or _free_name()
     with running(writes=[report], quiet=quiet) as job:
         job.progress("simulating an office")
+        from flowmoth.core.tally import Tally
         from flowmoth.report import demo as views
         from flowmoth.report.html.findings import write_incidents
-        from flowmoth.tally import Tally
         from flowmoth.workflows.demo import demo_folder, learn_from_labels, watch_capture
 
         as_text, tally = output_format is options.Format.TEXT, Tally()

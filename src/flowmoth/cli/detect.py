@@ -73,7 +73,7 @@ def detect(
 
         detector = None
         if model is not None:
-            from flowmoth.detector.detector import Detector
+            from flowmoth.models.detector import Detector
 
             detector = Detector.load(model)
         found = stream_detections(

@@ -26,7 +26,7 @@ from flowmoth.report.wording import counted
 from flowmoth.workflows.detect import Detections
 
 if TYPE_CHECKING:
-    from flowmoth.detector.detector import Detector
+    from flowmoth.models.detector import Detector
 
 _RECORDS: dict[str, Callable[[Incident], Any]] = {
     "json": Incident.to_dict,

@@ -45,7 +45,7 @@ def _is_json(path: Path) -> bool:
 
 
 def _show_model(job: "Job", path: Path, report: Path | None, output_format: options.Format) -> None:
-    from flowmoth.detector.detector import Detector
+    from flowmoth.models.detector import Detector
     from flowmoth.report.model import model_view
 
     model = Detector.load(path).describe()
@@ -59,7 +59,7 @@ def _show_model(job: "Job", path: Path, report: Path | None, output_format: opti
 def _show_rules(
     job: "Job", path: Path | None, report: Path | None, output_format: options.Format
 ) -> None:
-    from flowmoth.detector.builtin import builtin_rules
+    from flowmoth.detections.builtin_rules import builtin_rules
     from flowmoth.fuzzy.rulebase import RuleBase
     from flowmoth.report.rules import rules_view
 

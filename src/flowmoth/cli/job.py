@@ -14,13 +14,13 @@ import typer
 from rich.console import RenderableType
 from rich.text import Text
 
-from flowmoth.atomic import check_output
 from flowmoth.cli.options import Format
 from flowmoth.cli.progress import ProgressDisplay
+from flowmoth.core.atomic import check_output
+from flowmoth.core.tally import Tally
 from flowmoth.errors import FlowmothError
 from flowmoth.report.json_output import json_document
 from flowmoth.report.terminal import console, discard, message, render, tally_view
-from flowmoth.tally import Tally
 
 BAD_INPUT = 2
 PARTIAL = 3
@@ -45,7 +45,7 @@ class Job:
         self._until_the_end = ExitStack()
         self._out, self._err = console(sys.stdout), console(sys.stderr)
         self.progress = ProgressDisplay(self._err, hidden=quiet)
-        """A `flowmoth.tally.Progress`. Its bar is taken down when a result is printed."""
+        """A `flowmoth.core.tally.Progress`. Its bar is taken down when a result is printed."""
 
     def show(self, view: RenderableType) -> None:
         """Print a result for a person."""

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
 
+from flowmoth.core.parallel import thread_count
 from flowmoth.errors import FlowmothError
-from flowmoth.parallel import thread_count
 
 LOCAL = "local"
 

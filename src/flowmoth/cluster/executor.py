@@ -15,7 +15,7 @@ from typing import Any
 
 from flowmoth import __version__
 from flowmoth.cluster.connection import ClusterError, connected
-from flowmoth.parallel import runs_on
+from flowmoth.core.parallel import runs_on
 
 _TASKS_A_THREAD = 4  # sent ahead; their results wait on the workers until their turn
 _POLL_SECONDS = 0.5

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from flowmoth.schema import FeatureSpec
+from flowmoth.core.schema import FeatureSpec
 
 Scaling = Literal["rank", "log", "blend", "minmax"]
 """Ranks resolve crowded values, and the signed log keeps wide gaps wide. `blend` is their mean."""

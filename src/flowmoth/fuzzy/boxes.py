@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flowmoth.core.jit import kernel
 from flowmoth.fuzzy.inputs import CategoryInput, Input, NumberInput
 from flowmoth.fuzzy.packing import significant
 from flowmoth.fuzzy.rules import DEFAULT_OTHERWISE, Bound, Condition, OneOf
-from flowmoth.jit import kernel
 
 N_BINS = 128
 MISSING, UNLISTED = N_BINS - 1, N_BINS - 2

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from flowmoth.core.schema import name_key
 from flowmoth.errors import InputError, ModelError
-from flowmoth.schema import name_key
 
 FARTHEST = 1e6
 """Values further than this many ranges from an input's range, infinity too, count as this far."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flowmoth.core.jit import kernel
 from flowmoth.fuzzy.sets import MIN_CLOSENESS, OFFSET
-from flowmoth.jit import kernel
 
 TRIANGLE, AT_LEAST, AT_MOST, MEMBER = range(4)
 """The kinds of term. The column of a MEMBER term holds 1 where the category matches, else 0."""

@@ -13,7 +13,7 @@ from scipy.linalg import cho_factor, cho_solve
 from flowmoth.errors import InputError
 from flowmoth.fuzzy.examples import Examples
 from flowmoth.fuzzy.inputs import NumberInput
-from flowmoth.fuzzy.knobs import Knobs
+from flowmoth.fuzzy.parameters import Knobs
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import Linear
 

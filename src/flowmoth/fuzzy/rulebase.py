@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from flowmoth.atomic import atomic_write
+from flowmoth.core.atomic import atomic_write
+from flowmoth.core.parallel import map_threads
 from flowmoth.errors import ModelError
 from flowmoth.fuzzy import rulefile
 from flowmoth.fuzzy.inputs import LARGEST, Input, read_values
@@ -18,7 +19,6 @@ from flowmoth.fuzzy.packing import Packing
 from flowmoth.fuzzy.rules import Linear, Rule, check_sharpness, located
 from flowmoth.fuzzy.sentences import rule_sentence
 from flowmoth.fuzzy.sets import DEFAULT_SHARPNESS
-from flowmoth.parallel import map_threads
 
 MAX_RULES, MAX_CLASSES, MAX_INPUTS, MAX_CONDITIONS = 10_000, 10_000, 2_000, 200_000
 MAX_FILE_BYTES = 64 * 2**20

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from flowmoth.features.window_rows import END_TIME
+from flowmoth.core.tally import Tally
+from flowmoth.features.windows.connection import END_TIME
 from flowmoth.incidents.alerts import ALERT_SCHEMA
 from flowmoth.incidents.grouper import IncidentGrouper
 from flowmoth.incidents.incident import UNUSUAL
-from flowmoth.tally import Tally
 
 FEWEST_INCIDENTS = 2
 """The threshold rests on at least this many, so that as many hidden attacks cannot raise it."""

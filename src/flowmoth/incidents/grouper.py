@@ -7,12 +7,12 @@ from typing import Any
 
 import polars as pl
 
+from flowmoth.core.tally import Tally
 from flowmoth.incidents import incident
 from flowmoth.incidents.alerts import CONNECTION_FIELDS
 from flowmoth.incidents.incident import Incident, Reason
 from flowmoth.incidents.summary import summarise
 from flowmoth.incidents.track import ALERT_FIELDS, FIRST_SAMPLES, MAX_MERGED, Alert, Track
-from flowmoth.tally import Tally
 
 Explain = Callable[[dict[str, Any]], Sequence[Reason]]
 """Why one alert, given as a row of the alerts, was raised."""

@@ -13,10 +13,10 @@ from typing import Any
 
 import polars as pl
 
+from flowmoth.core.schema import name_key
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.text import utf8_lines
-from flowmoth.schema import name_key
-from flowmoth.tally import Tally
 
 MAX_FILE_BYTES = 4 * 2**20
 _MAX_PORT = 65535

@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from flowmoth.core.schema import NORMAL
 from flowmoth.incidents.coverage import DAY, Coverage
 from flowmoth.incidents.incident import Incident
-from flowmoth.schema import NORMAL
 
 
 class Scoreboard:

@@ -5,12 +5,12 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
+from flowmoth.core.units import counted, size_text, time_text
 from flowmoth.incidents import incident
 from flowmoth.incidents.alerts import CONNECTION_FIELDS
 from flowmoth.incidents.census import Census
 from flowmoth.incidents.incident import Incident, Reason
 from flowmoth.incidents.track import Track
-from flowmoth.incidents.units import counted, size_text, time_text
 
 MAX_LISTED = 20
 """The most sources, targets or ports that an incident lists."""

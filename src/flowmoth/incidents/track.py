@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from flowmoth.features.window_rows import END_TIME, SERVICE_PORT
+from flowmoth.features.windows.connection import END_TIME, SERVICE_PORT
 from flowmoth.incidents.census import Census
 
 FIRST_SAMPLES = 4

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterable
 
 import polars as pl
 
+from flowmoth.core.schema import NORMAL
 from flowmoth.errors import InputError
 from flowmoth.io.text import one_spelling
-from flowmoth.schema import NORMAL
 
 NORMAL_LABELS = frozenset({"normal", "benign", "0", "false", "normal traffic", "benigntraffic"})
 UNLABELLED = frozenset(

@@ -10,15 +10,15 @@ from typing import Any
 
 import polars as pl
 
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.formats import TRAFFIC_FORMATS, detect_format
 from flowmoth.io.logs.cells import field_key
 from flowmoth.io.logs.reader import LOG_FORMATS, OtherLogError, read_log, read_typed
-from flowmoth.io.ordering import Traffic, end_times, sort_connections
+from flowmoth.io.ordering.external_sort import Traffic, end_times, sort_connections
 from flowmoth.io.sources import Source
 from flowmoth.io.tables.typed import frame_names, open_frame
-from flowmoth.schema import ReadOptions
-from flowmoth.tally import Tally
 
 _ZEEK_RECORD = re.compile(rb"\d+\.\d{6}\tC[A-Za-z\d]{12,20}\t")  # a time and a uid
 # Plain text that sensors and publishers keep beside their logs. Any other may be a damaged log.

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flowmoth.core.parallel import map_threads, thread_count
 from flowmoth.errors import FlowmothError
 from flowmoth.neighbors.checks import (
     checked_count,
@@ -16,7 +17,6 @@ from flowmoth.neighbors.checks import (
 )
 from flowmoth.neighbors.tree import Tree, build_tree, neighborly_order
 from flowmoth.neighbors.walk import find_nearest, new_scan, new_walk
-from flowmoth.parallel import map_threads, thread_count
 
 # Fewer queries than this are answered before a thread would have started.
 _LEAST_PER_TASK = 256

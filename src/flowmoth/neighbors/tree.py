@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowmoth.jit import kernel
+from flowmoth.core.jit import kernel
 
 LANES = 32
 """Rows in a leaf and children of a branch, at most: all are measured at once."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowmoth.jit import kernel
+from flowmoth.core.jit import kernel
 from flowmoth.neighbors.lanes import lanes_within, lowest_lane, measure, next_lane
 from flowmoth.neighbors.tree import BARE, LANES, Tree, aligned_zeros
 

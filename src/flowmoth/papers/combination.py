@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flowmoth.core.schema import Batch
 from flowmoth.papers import consensus_search, kdd, published
 from flowmoth.papers.consensus_search import NUMBERINGS, Findings
 from flowmoth.papers.experiment import (
@@ -20,7 +21,6 @@ from flowmoth.papers.experiment import (
     Spread,
     Table,
 )
-from flowmoth.schema import Batch
 
 _GROUPS = ("1: both", "2: weights", "3: subset", "4: neither")
 

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 from scipy.stats import spearmanr
 
+from flowmoth.core.schema import Batch
 from flowmoth.papers import kdd, published
 from flowmoth.papers.experiment import Cell, Chart, Figure, Series, Settings, Table
 from flowmoth.papers.presets import Method
-from flowmoth.schema import Batch
 from flowmoth.selection.consensus import consensus_mask, consensus_weights
 
 _METHODS = (Method("pmfo", printed=True), Method("pmfo"))

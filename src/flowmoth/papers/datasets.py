@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from flowmoth.core.schema import Batch
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.schema import Batch
-from flowmoth.tally import Tally
-from flowmoth.workflows.inputs import read
+from flowmoth.pipeline.inputs import read
 
 _COMPRESSED = (".gz", ".xz", ".bz2", ".zip")
 _UCI = "https://archive.ics.uci.edu/dataset/"

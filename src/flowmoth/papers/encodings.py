@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from flowmoth.core.schema import Batch
 from flowmoth.features.encoding import UNSEEN, Encoder
-from flowmoth.schema import Batch
 
 
 def encode(parts: Sequence[Batch], printed: bool) -> tuple[list[np.ndarray], np.ndarray]:

@@ -7,9 +7,9 @@ from typing import Literal, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flowmoth.core.parallel import map_runs
+from flowmoth.core.tally import Progress, no_progress
 from flowmoth.papers.datasets import DataFile, DataFolder
-from flowmoth.parallel import map_runs
-from flowmoth.tally import Progress, no_progress
 
 Scale = Literal["full", "quick", "tiny"]
 """The paper's sizes and run counts; about two minutes for everything; a check that it runs."""

@@ -12,7 +12,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator
 
-from flowmoth.atomic import atomic_write
+from flowmoth.core.atomic import atomic_write
 from flowmoth.papers.experiment import Chart, Figure, Series, Surface
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.

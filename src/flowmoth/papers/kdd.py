@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from flowmoth.core.schema import NORMAL, Batch
 from flowmoth.errors import InputError
 from flowmoth.neighbors.vote import NeighborVote
 from flowmoth.optimize.base import Optimizer
@@ -12,7 +13,6 @@ from flowmoth.optimize.loop import SearchResult, minimize
 from flowmoth.papers.datasets import KDD_10_PERCENT, KDD_CORRECTED
 from flowmoth.papers.encodings import encode
 from flowmoth.papers.experiment import Settings
-from flowmoth.schema import NORMAL, Batch
 from flowmoth.selection.objectives import MaskObjective, WeightObjective
 
 FILES = (KDD_CORRECTED, KDD_10_PERCENT)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.tree import DecisionTreeClassifier
 
+from flowmoth.core.splits import fair_sample, split_rows
 from flowmoth.errors import InputError
 from flowmoth.fuzzy.classifier import TSKClassifier
 from flowmoth.fuzzy.genetic import GeneticSettings
@@ -28,7 +29,6 @@ from flowmoth.papers.tsk_published import (
     NSL_RULES,
     PRINTED_CLASSIFIER,
 )
-from flowmoth.splits import fair_sample, split_rows
 
 Rows = tuple[np.ndarray, np.ndarray]
 """Values (rows, 4), and each row's class as a place in `NSL_CLASSES`."""

@@ -10,6 +10,8 @@ import polars as pl
 from sklearn import config_context
 from sklearn.svm import SVC
 
+from flowmoth.core.schema import Batch, Feature
+from flowmoth.core.splits import split_rows
 from flowmoth.errors import InputError
 from flowmoth.optimize.base import Optimizer
 from flowmoth.optimize.loop import minimize
@@ -27,8 +29,6 @@ from flowmoth.papers.experiment import (
     Table,
 )
 from flowmoth.papers.presets import Method
-from flowmoth.schema import Batch, Feature
-from flowmoth.splits import split_rows
 
 _FILES = (
     datasets.GLASS,

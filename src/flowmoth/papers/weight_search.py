@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
 
+from flowmoth.core.schema import Batch
 from flowmoth.papers import kdd, published
 from flowmoth.papers.experiment import (
     Cell,
@@ -24,7 +25,6 @@ from flowmoth.papers.experiment import (
 )
 from flowmoth.papers.presets import Method
 from flowmoth.papers.significance import paired_p
-from flowmoth.schema import Batch
 
 _PRINTED, _OURS, _MIXED = "as printed", "our defaults", "printed scaling"
 _SEARCHES = {

@@ -2,11 +2,11 @@
 
 from rich.console import RenderableType
 
-from flowmoth.metrics import Evaluation
+from flowmoth.core.metrics import Evaluation
+from flowmoth.core.schema import NORMAL
 from flowmoth.report.outline import Bar, Section
 from flowmoth.report.terminal import NARROWEST, heading, indented, outlined, spaced, table, text
 from flowmoth.report.wording import counted, duration, number, percent, rate
-from flowmoth.schema import NORMAL
 
 _ATTACK_RATES = (10, 100, 1000, 10_000)
 _TYPES_IN_TERMINAL = 20

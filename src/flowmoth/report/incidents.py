@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from flowmoth.core.tally import Tally
 from flowmoth.incidents.incident import Incident
 from flowmoth.report.terminal import bullets, heading, indented, spaced, text, unbroken
 from flowmoth.report.wording import counted, some_of, timestamp
-from flowmoth.tally import Tally
 
 TOLD_IN_FULL = 10
 MOST_LISTED = 20_000

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from flowmoth.tally import Tally
+from flowmoth.core.tally import Tally
 
 
 @dataclass(frozen=True)

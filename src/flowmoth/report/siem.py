@@ -7,11 +7,11 @@ from ipaddress import ip_address
 from typing import Any, NamedTuple
 
 from flowmoth import __version__
+from flowmoth.core.schema import UNKNOWN
 from flowmoth.incidents import incident as families
 from flowmoth.incidents.incident import Incident
 from flowmoth.report.incidents import parties
 from flowmoth.report.wording import moment
-from flowmoth.schema import UNKNOWN
 
 ECS_VERSION = "8.11.0"
 _MICROSECOND = timedelta(microseconds=1)

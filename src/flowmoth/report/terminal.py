@@ -12,9 +12,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from flowmoth.core.tally import Tally
 from flowmoth.report.outline import Bar, Section, tally_lines
 from flowmoth.report.wording import printable
-from flowmoth.tally import Tally
 
 Cell = str | Text | Bar
 

@@ -8,7 +8,7 @@ import polars as pl
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from flowmoth.memory import detached
+from flowmoth.core.memory import detached
 from flowmoth.report.outline import Bar
 from flowmoth.report.terminal import bullets, heading, indented, spaced, table, text
 from flowmoth.report.wording import counted, number, percent, rate

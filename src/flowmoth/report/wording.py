@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from flowmoth.incidents.units import amount_text, time_text
+from flowmoth.core.units import amount_text, time_text
 
 # Control codes, line separators, direction overrides, and the bytes of an undecodable file name.
 _BEYOND_ASCII = r"\x80-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"

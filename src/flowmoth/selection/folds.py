@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
+from flowmoth.core.splits import split_rows
 from flowmoth.errors import FlowmothError
 from flowmoth.selection.objectives import Fold
-from flowmoth.splits import split_rows
 
 # Thinning leaves a rare class enough rows to win a vote.
 _LEAST_PER_CLASS = 10

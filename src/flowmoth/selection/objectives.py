@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flowmoth.core.parallel import map_threads, thread_count
 from flowmoth.errors import FlowmothError
 from flowmoth.neighbors.checks import checked_count, checked_labels, checked_rows
 from flowmoth.neighbors.vote import NeighborVote, VoteLoss
-from flowmoth.parallel import map_threads, thread_count
 
 Fold = tuple[np.ndarray, np.ndarray]
 """Positions of the reference rows and of the validation rows."""

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
+from flowmoth.core.parallel import map_runs, thread_count
 from flowmoth.errors import FlowmothError
 from flowmoth.neighbors.checks import checked_count
 from flowmoth.neighbors.columns import class_numbers
 from flowmoth.optimize.loop import SearchResult, minimize
 from flowmoth.optimize.registry import create_optimizer
-from flowmoth.parallel import map_runs, thread_count
 from flowmoth.selection.folds import folds_of_runs
 from flowmoth.selection.objectives import Fold
 

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import check_scoring
 
+from flowmoth.core.parallel import map_threads
 from flowmoth.neighbors.columns import take_columns, take_rows
-from flowmoth.parallel import map_threads
 from flowmoth.selection.objectives import Fold
 
 

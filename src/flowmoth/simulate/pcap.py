@@ -7,7 +7,7 @@ from ipaddress import IPv4Address
 import numpy as np
 import polars as pl
 
-from flowmoth.atomic import atomic_write
+from flowmoth.core.atomic import atomic_write
 from flowmoth.simulate.exchange import packets_of
 
 SNAP_LENGTH = 96

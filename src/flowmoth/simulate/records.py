@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from flowmoth.schema import CONNECTION_SCHEMA, NORMAL
+from flowmoth.core.schema import CONNECTION_SCHEMA, NORMAL
 
 SEGMENT_BYTES = 1460
 ESTABLISHED = ("SF", "S1", "RSTO", "RSTR")

@@ -6,8 +6,8 @@ from typing import BinaryIO, Literal
 
 import polars as pl
 
-from flowmoth.atomic import atomic_write
-from flowmoth.schema import NORMAL
+from flowmoth.core.atomic import atomic_write
+from flowmoth.core.schema import NORMAL
 from flowmoth.simulate.records import end_time
 
 _FIELDS = {

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from flowmoth.detector.calibration import check_false_alarm_rate
-from flowmoth.detector.detector import Detector, as_detector
+from flowmoth.core.sampling import bounded_sample
+from flowmoth.core.schema import NORMAL, Batch, InputKind
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.schema import NORMAL, Batch, InputKind
-from flowmoth.tally import Tally
-from flowmoth.workflows.inputs import Data, open_inputs
-from flowmoth.workflows.labelled import no_labels, no_normal_label, options_for, presumed_normal
-from flowmoth.workflows.sampling import bounded_sample
+from flowmoth.models.calibration import check_false_alarm_rate
+from flowmoth.models.detector import Detector, as_detector
+from flowmoth.pipeline.inputs import Data, open_inputs
+from flowmoth.pipeline.labels import no_labels, no_normal_label, options_for, presumed_normal
 
 
 def calibrate(
@@ -40,7 +40,7 @@ def calibrate(
     source = open_inputs(inputs, options_for(detector, label, normal_labels), tally)
     batches = _with_labels_checked(source.batches(), label, tally)
     if source.kind == "traffic":
-        from flowmoth.workflows.baseline import calibrate_traffic
+        from flowmoth.pipeline.baseline import calibrate_traffic
 
         detector = calibrate_traffic(
             detector,

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import polars as pl
 
+from flowmoth.core.metrics import Evaluation
+from flowmoth.core.tally import Progress, Tally
 from flowmoth.errors import OutputError
-from flowmoth.features.windows import TRAFFIC_SPEC
+from flowmoth.features.windows.counter import TRAFFIC_SPEC
 from flowmoth.incidents.incident import Incident
-from flowmoth.metrics import Evaluation
+from flowmoth.pipeline.inputs import read
 from flowmoth.simulate.network import DEFAULT_ATTACKS, START, simulate_connections
 from flowmoth.simulate.office import DAY
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek
-from flowmoth.tally import Progress, Tally
 from flowmoth.workflows.detect import stream_detections
 from flowmoth.workflows.evaluate import evaluate
-from flowmoth.workflows.inputs import read
 from flowmoth.workflows.train import train
 
 CAPTURE, TRAINING_LOG, TEST_LOG, MODEL = "office.pcap", "monday.log", "tuesday.log", "office.model"

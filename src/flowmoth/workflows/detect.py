@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from flowmoth.cluster import cluster_in_use
+from flowmoth.core.parallel import map_stream
+from flowmoth.core.schema import Batch, InputKind, ReadOptions
+from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.errors import InputError
-from flowmoth.parallel import map_stream
-from flowmoth.schema import Batch, InputKind, ReadOptions
-from flowmoth.tally import Progress, Tally, no_progress
-from flowmoth.workflows.inputs import Data, Inputs, open_inputs
+from flowmoth.pipeline.inputs import Data, Inputs, open_inputs
 
 if TYPE_CHECKING:
-    from flowmoth.detector.detector import Detector
     from flowmoth.incidents.incident import Incident
+    from flowmoth.models.detector import Detector
 
 FilePath = str | os.PathLike[str]
 
@@ -68,20 +68,20 @@ def stream_detections(
     tally = Tally() if tally is None else tally
     detector = None
     if model is not None:
-        from flowmoth.detector.detector import as_detector
+        from flowmoth.models.detector import as_detector
 
         detector = as_detector(model)
     options = ReadOptions(spec=None if detector is None else detector.spec)
     source = open_inputs(inputs, options, tally, follow=follow, stop=stop)
     if source.files and (cluster := cluster_in_use()):
-        from flowmoth.workflows.archive import spread_alerts
-        from flowmoth.workflows.traffic import group_alerts
+        from flowmoth.pipeline.archive import spread_alerts
+        from flowmoth.pipeline.traffic import group_alerts
 
         alerts = spread_alerts(cluster, source.files, detector, tally, progress)
         incidents = group_alerts(alerts, detector, ignore=ignore, tally=tally)
         return Detections("traffic", False, incidents)
     if source.kind == "traffic":
-        from flowmoth.workflows.traffic import find_incidents
+        from flowmoth.pipeline.traffic import find_incidents
 
         incidents = find_incidents(
             source.batches(), detector, ignore=ignore, tally=tally, live=source.live, n_jobs=n_jobs
@@ -100,8 +100,8 @@ def stream_detections(
 def _verdicts(
     source: Inputs, detector: "Detector", n_jobs: int | None, tally: Tally
 ) -> Iterator[pl.DataFrame]:
-    from flowmoth.detector.drift import DriftWatch
-    from flowmoth.workflows.labelled import count_unseen
+    from flowmoth.models.drift import DriftWatch
+    from flowmoth.pipeline.labels import count_unseen
 
     drift = DriftWatch(detector, tally)
     next_row = 1

@@ -8,24 +8,24 @@ from dataclasses import replace
 
 import polars as pl
 
-from flowmoth.detector.builtin import name_behaviours
-from flowmoth.detector.detector import Detector, as_detector
-from flowmoth.detector.drift import DriftWatch
+from flowmoth.core.metrics import Evaluation, compare_verdicts
+from flowmoth.core.schema import Batch, ReadOptions
+from flowmoth.core.tally import Tally
+from flowmoth.detections.builtin_rules import name_behaviours
 from flowmoth.errors import InputError
 from flowmoth.io.labels import check_normal_labels, label_key, map_distinct
-from flowmoth.metrics import Evaluation, compare_verdicts
-from flowmoth.schema import Batch, ReadOptions
-from flowmoth.tally import Tally
-from flowmoth.workflows.alerts import with_dropped_features
-from flowmoth.workflows.inputs import Data, open_inputs
-from flowmoth.workflows.labelled import (
+from flowmoth.models.detector import Detector, as_detector
+from flowmoth.models.drift import DriftWatch
+from flowmoth.pipeline.alerts import with_dropped_features
+from flowmoth.pipeline.inputs import Data, open_inputs
+from flowmoth.pipeline.labels import (
     count_unseen,
     labelled_rows,
     no_labels,
     no_normal_label,
     options_for,
 )
-from flowmoth.workflows.traffic import incident_metrics
+from flowmoth.pipeline.traffic import incident_metrics
 
 
 def evaluate(

@@ -10,11 +10,11 @@ from typing import BinaryIO
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from flowmoth.atomic import atomic_write, check_output
+from flowmoth.core.atomic import atomic_write, check_output
+from flowmoth.core.schema import CONNECTION_SCHEMA, Batch
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError, OutputError
-from flowmoth.schema import CONNECTION_SCHEMA, Batch
-from flowmoth.tally import Tally
-from flowmoth.workflows.inputs import Data, input_paths, open_inputs
+from flowmoth.pipeline.inputs import Data, input_paths, open_inputs
 
 _LAST = ("uid", "label", "family")
 _FIRST = [name for name in CONNECTION_SCHEMA if name not in _LAST]

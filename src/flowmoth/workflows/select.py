@@ -13,19 +13,19 @@ from itertools import count
 from typing import Any
 
 from flowmoth import __version__
-from flowmoth.atomic import check_output
+from flowmoth.core.atomic import check_output
+from flowmoth.core.parallel import map_runs
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.errors import FlowmothError
-from flowmoth.parallel import map_runs
-from flowmoth.schema import ReadOptions
+from flowmoth.pipeline.inputs import Data, input_paths, open_inputs
+from flowmoth.pipeline.study_rows import CLASS_KINDS, study_rows
 from flowmoth.selection.study.checkpoint import Checkpoint
 from flowmoth.selection.study.combining import combine_fold
 from flowmoth.selection.study.rows import Dataset
 from flowmoth.selection.study.run import Deadline, Run, do_run
 from flowmoth.selection.study.settings import Settings
 from flowmoth.selection.study.summary import summarise
-from flowmoth.tally import Progress, Tally, no_progress
-from flowmoth.workflows.inputs import Data, input_paths, open_inputs
-from flowmoth.workflows.select_rows import CLASS_KINDS, study_rows
 
 _LIBRARIES = ("numpy", "numba", "polars", "scipy", "scikit-learn")
 _SHARE_OF_SEARCHING = 0.95

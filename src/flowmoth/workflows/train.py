@@ -6,17 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from flowmoth import __version__
-from flowmoth.detector.calibration import check_false_alarm_rate
-from flowmoth.detector.detector import Detector
-from flowmoth.detector.fitting import check_scorer, fit_baseline, fit_labelled
-from flowmoth.detector.parts import split_baseline, split_labelled
+from flowmoth.core.sampling import Sample, bounded_sample
+from flowmoth.core.schema import NORMAL, ReadOptions
+from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.errors import InputError
-from flowmoth.schema import NORMAL, ReadOptions
-from flowmoth.tally import Progress, Tally, no_progress
+from flowmoth.models.calibration import check_false_alarm_rate
+from flowmoth.models.detector import Detector
+from flowmoth.models.fitting import check_scorer, fit_baseline, fit_labelled
+from flowmoth.models.partition import split_baseline, split_labelled
+from flowmoth.pipeline.inputs import Data, open_inputs
+from flowmoth.pipeline.labels import labelled_rows, no_labels, no_normal_label, presumed_normal
 from flowmoth.workflows.calibrate import checked_budget
-from flowmoth.workflows.inputs import Data, open_inputs
-from flowmoth.workflows.labelled import labelled_rows, no_labels, no_normal_label, presumed_normal
-from flowmoth.workflows.sampling import Sample, bounded_sample
 
 
 def train(
@@ -53,7 +53,7 @@ def train(
     )
     record: dict[str, Any] = {"flowmoth": __version__, "seed": int(seed)}
     if assume_normal and source.kind == "traffic":
-        from flowmoth.workflows.baseline import train_baseline
+        from flowmoth.pipeline.baseline import train_baseline
 
         detector = train_baseline(
             source.batches(),
@@ -78,7 +78,7 @@ def train(
         parts = split_labelled(sample.batch, seed)
         detector = fit_labelled(parts, scorer, rate, seed, n_jobs, progress)
         if incidents_per_day is not None:
-            from flowmoth.workflows.baseline import fit_budget
+            from flowmoth.pipeline.baseline import fit_budget
 
             detector = fit_budget(detector, parts.calibration, incidents_per_day, tally)
     if shortfall := detector.calibration.shortfall():

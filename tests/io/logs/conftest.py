@@ -1,11 +1,11 @@
 import polars as pl
 import pytest
 
+from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
+from flowmoth.core.tally import Tally
 from flowmoth.io.formats import detect_format
 from flowmoth.io.logs.reader import read_log
 from flowmoth.io.sources import Source
-from flowmoth.schema import CONNECTION_SCHEMA, ReadOptions
-from flowmoth.tally import Tally
 
 
 @pytest.fixture

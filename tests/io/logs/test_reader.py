@@ -6,14 +6,14 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.logs import pairing, stitching
 from flowmoth.io.logs.lines import LineCutter
 from flowmoth.io.logs.reader import LogReader
-from flowmoth.io.ordering import by_end
+from flowmoth.io.ordering.external_sort import by_end
 from flowmoth.io.text import MAX_LINE_BYTES
-from flowmoth.schema import CONNECTION_SCHEMA, ReadOptions
-from flowmoth.tally import Tally
 from tests.io.logs.samples import SAMPLES, json_lines, zeek_header, zeek_objects, zeek_tsv
 
 ODD_BYTES = (b'"', b"\t", b",", b"\n", b"\r", b"#", b"{", b"]", b"\\", b"\xff", b"-", b"9" * 30)

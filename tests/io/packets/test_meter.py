@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+from flowmoth.core.tally import Tally
 from flowmoth.io.packets.meter import Meter
 from flowmoth.io.packets.pcap import PcapWalker
-from flowmoth.tally import Tally
 from tests.io.packets import traces
 from tests.io.packets.traces import START, dialogue, fragments, ip, meter, pcap, pcapng, tcp, udp
 

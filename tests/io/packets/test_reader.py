@@ -7,13 +7,13 @@ import polars as pl
 import pytest
 
 from benchmarks import agreement
+from flowmoth.core.schema import CONNECTION_SCHEMA
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.packets.frames import MAX_PACKET_BYTES
 from flowmoth.io.packets.pcapng import MAX_BLOCK_BYTES, MAX_INTERFACES
 from flowmoth.io.packets.reader import read_capture
 from flowmoth.io.sources import Source
-from flowmoth.schema import CONNECTION_SCHEMA
-from flowmoth.tally import Tally
 from tests.io.packets import traces
 from tests.io.packets.traces import START, assert_accounted, ip, pcap, pcapng, udp
 
@@ -105,7 +105,7 @@ def test_one_ping_then_silence_still_expires(pipe, monkeypatch):
     source, writer = pipe
     seconds = iter(range(0, 10**6, 25))
     monkeypatch.setattr("flowmoth.io.packets.reader.monotonic", lambda: next(seconds))
-    monkeypatch.setattr("flowmoth.io.pipe._PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("flowmoth.io.live.pipe._PATIENCE_SECONDS", 0.01)
     writer.write(pcap([ip(1, traces.icmp(8))]))
     stream = read_capture(source, Tally())
     for _, (frame, clock) in zip(range(1000), stream, strict=False):

@@ -5,10 +5,10 @@ from ipaddress import ip_address
 
 import polars as pl
 
+from flowmoth.core.tally import Tally
 from flowmoth.io.packets.meter import Meter
 from flowmoth.io.packets.pcap import PcapWalker
 from flowmoth.io.packets.pcapng import PcapngWalker
-from flowmoth.tally import Tally
 
 CLIENT, SERVER, CLIENT6, SERVER6 = "10.0.0.1", "192.0.2.7", "2001:db8::1", "2001:db8::7"
 START = 1_700_000_000

@@ -1,9 +1,9 @@
 import pytest
 
-from flowmoth.io.finding import find_sources
+from flowmoth.core.schema import Batch, ReadOptions
+from flowmoth.core.tally import Tally
+from flowmoth.io.discovery import find_sources
 from flowmoth.io.tables.reader import read_tables
-from flowmoth.schema import Batch, ReadOptions
-from flowmoth.tally import Tally
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ import threading
 
 import pytest
 
+from flowmoth.core.schema import Feature, FeatureSpec, ReadOptions
 from flowmoth.errors import InputError
 from flowmoth.io.sources import Source
 from flowmoth.io.tables.reader import read_tables
-from flowmoth.schema import Feature, FeatureSpec, ReadOptions
 
 
 def labelled(*labels):

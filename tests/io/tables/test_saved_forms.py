@@ -12,9 +12,9 @@ import polars as pl
 import pytest
 import xlsxwriter
 
+from flowmoth.core.schema import Feature, FeatureSpec, ReadOptions
 from flowmoth.errors import InputError
 from flowmoth.io.tables.reader import frame_batch
-from flowmoth.schema import Feature, FeatureSpec, ReadOptions
 
 HEADER = ["duration", "Flow Bytes", "service", "Label"]
 ROWS = [

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from flowmoth.schema import Feature, FeatureSpec
+from flowmoth.core.schema import Feature, FeatureSpec
 from flowmoth.selection.study.rows import Dataset, deal_folds, lowest_lots
 
 

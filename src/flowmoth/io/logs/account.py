@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from flowmoth.tally import Tally
+from flowmoth.core.tally import Tally
 
 _WARNINGS_A_FILE = 3
 

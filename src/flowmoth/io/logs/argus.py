@@ -5,6 +5,7 @@ import socket
 
 import polars as pl
 
+from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
 from flowmoth.errors import InputError
 from flowmoth.io.labels import map_distinct
 from flowmoth.io.logs.account import Account
@@ -23,7 +24,6 @@ from flowmoth.io.logs.flows import (
 )
 from flowmoth.io.logs.parser import no_connections
 from flowmoth.io.logs.stitching import Stitching
-from flowmoth.schema import CONNECTION_SCHEMA, ReadOptions
 
 _NOT_IP = ["arp", "rarp", "llc", "ipx/spx", "decnet", "lldp", "stp", "isis", "loop"]
 _MAC_ADDRESS = r"^([[:xdigit:]]{1,2}:){5}[[:xdigit:]]{1,2}$"

@@ -10,13 +10,13 @@ from types import MappingProxyType
 import numpy as np
 import polars as pl
 
+from flowmoth.core.schema import ReadOptions
 from flowmoth.errors import InputError
 from flowmoth.io.labels import listing
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells, field_key
 from flowmoth.io.logs.families import LABEL_FIELDS
 from flowmoth.io.logs.parser import LogParser, no_connections
-from flowmoth.schema import ReadOptions
 
 MAX_FIELDS = 2000
 _MAX_TITLE_LINES = 100

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 import polars as pl
 
+from flowmoth.core.schema import NORMAL
 from flowmoth.io.labels import clean_label, family_of, is_normal, is_unlabelled
 from flowmoth.io.logs.cells import Cells
-from flowmoth.schema import NORMAL
 
 LABEL_FIELDS = ("label", "detailed_label", "detailedlabel", "family")
 

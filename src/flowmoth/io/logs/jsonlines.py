@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from flowmoth.core.schema import ReadOptions
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells, field_key
 from flowmoth.io.logs.layout import Layout
 from flowmoth.io.logs.parser import LogParser, no_connections
-from flowmoth.schema import ReadOptions
 
 MAX_DEPTH = 64
 

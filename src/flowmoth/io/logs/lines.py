@@ -1,7 +1,7 @@
 """Whole lines from the bytes of a live log, which may stop anywhere and go on later."""
 
+from flowmoth.core.tally import Tally
 from flowmoth.io.text import MAX_LINE_BYTES
-from flowmoth.tally import Tally
 
 
 class LineCutter:

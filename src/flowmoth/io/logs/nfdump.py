@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells
 from flowmoth.io.logs.delimited import DelimitedParser
@@ -11,7 +12,6 @@ from flowmoth.io.logs.flows import MAX_PORT, flag_bits, in_zeek_terms, transport
 from flowmoth.io.logs.pairing import Pairing
 from flowmoth.io.logs.parser import no_connections
 from flowmoth.io.logs.stitching import Stitching
-from flowmoth.schema import CONNECTION_SCHEMA, ReadOptions
 
 _TRAILER = re.compile(rb'"?(Summary|flows\W+bytes|No match(ing|ed) flows)')
 _MOST_DAYS = 100_000

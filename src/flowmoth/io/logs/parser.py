@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import LAST_TIME, Cells, nulls
 from flowmoth.io.logs.families import read_labels
-from flowmoth.schema import CONNECTION_SCHEMA, ReadOptions
 
 Fields = Mapping[str, pl.Series]
 """Columns of `CONNECTION_SCHEMA` that a format supplies."""

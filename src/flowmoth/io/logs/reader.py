@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.formats import PARQUET_MAGIC, Format
 from flowmoth.io.logs.account import Account
@@ -16,8 +18,6 @@ from flowmoth.io.logs.zeek import ZeekJsonParser, ZeekTsvParser
 from flowmoth.io.sources import Source
 from flowmoth.io.tables.table import Table
 from flowmoth.io.tables.typed import open_parquet
-from flowmoth.schema import ReadOptions
-from flowmoth.tally import Tally
 
 _PARSERS: dict[Format, type[LogParser]] = {
     "zeek-tsv": ZeekTsvParser,

@@ -5,12 +5,12 @@ from types import MappingProxyType
 
 import polars as pl
 
+from flowmoth.core.schema import CONNECTION_SCHEMA
 from flowmoth.io.logs.cells import Cells, field_key
 from flowmoth.io.logs.delimited import DelimitedParser
 from flowmoth.io.logs.flows import MAX_PORT, transport
 from flowmoth.io.logs.jsonlines import JsonParser
 from flowmoth.io.logs.parser import Fields
-from flowmoth.schema import CONNECTION_SCHEMA
 
 _NAMES = tuple(name for name in CONNECTION_SCHEMA if name not in ("label", "family"))
 _COUNTS = ("orig_bytes", "resp_bytes", "orig_pkts", "resp_pkts")

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from flowmoth.jit import kernel
+from flowmoth.core.jit import kernel
 
 Record: TypeAlias = Any
 """One element of a structured array, whose fields compiled code reaches as attributes."""

@@ -5,13 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from flowmoth.core.memory import untouched_zeros
+from flowmoth.core.tally import Tally
 from flowmoth.io.packets.decode import DECODED
 from flowmoth.io.packets.roles import look_like_replies, pair_icmp
 from flowmoth.io.packets.stamps import JUMP_SECONDS
 from flowmoth.io.packets.table import SlotTable
 from flowmoth.io.packets.tracker import FLOW, VACANT, track
-from flowmoth.memory import untouched_zeros
-from flowmoth.tally import Tally
 
 MAX_OPEN_FLOWS = 1 << 20
 _FLOWS_A_PIECE = 1 << 15

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flowmoth.core.tally import Tally
 from flowmoth.io.packets.decode import FRAGMENT, decode
 from flowmoth.io.packets.frames import FRAME
 from flowmoth.io.packets.links import FIRST_LAYERS, RAW_IP
-from flowmoth.tally import Tally
 
 MAX_UNFINISHED = 1 << 14
 _PATIENCE_SECONDS = 60  # RFC 8200, section 4.5

@@ -5,6 +5,8 @@ from collections.abc import Generator, Iterator
 import numpy as np
 import polars as pl
 
+from flowmoth.core.schema import CONNECTION_SCHEMA
+from flowmoth.core.tally import Tally
 from flowmoth.io.packets import decode
 from flowmoth.io.packets.flows import MAX_OPEN_FLOWS, Finished, OpenFlows
 from flowmoth.io.packets.fragments import Reassembler
@@ -14,8 +16,6 @@ from flowmoth.io.packets.pcap import PcapWalker
 from flowmoth.io.packets.pcapng import PcapngWalker
 from flowmoth.io.packets.records import connection_records
 from flowmoth.io.packets.stamps import StampMender
-from flowmoth.schema import CONNECTION_SCHEMA
-from flowmoth.tally import Tally
 
 Metered = tuple[pl.DataFrame, float]
 """Connections that have ended, and the capture's time so far."""

@@ -8,16 +8,16 @@ from time import monotonic
 
 import numpy as np
 
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.formats import detect_format
+from flowmoth.io.live.pipe import arrivals
 from flowmoth.io.packets.frames import FRAME, DamageError
 from flowmoth.io.packets.links import undecoded
 from flowmoth.io.packets.meter import Meter, Metered
 from flowmoth.io.packets.pcap import PcapWalker
 from flowmoth.io.packets.pcapng import PcapngWalker
-from flowmoth.io.pipe import arrivals
 from flowmoth.io.sources import Source
-from flowmoth.tally import Tally
 
 _CHUNK_BYTES = 1 << 20  # small enough to be still in the CPU cache when it is decoded
 _SECONDS_BETWEEN_REPORTS = 0.5

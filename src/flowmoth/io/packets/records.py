@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
+from flowmoth.core.schema import CONNECTION_SCHEMA
 from flowmoth.io.packets.decode import ICMP, ICMPV6, MAPPED_IPV4, TCP, UDP
 from flowmoth.io.packets.services import name_services
 from flowmoth.io.packets.tracker import (
@@ -17,7 +18,6 @@ from flowmoth.io.packets.tracker import (
     SYN_ACK_SENT,
     SYN_SENT,
 )
-from flowmoth.schema import CONNECTION_SCHEMA
 
 _PROTOCOL_NAMES = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMPV6: "icmp"}
 _PROTOCOLS = pl.Series([_PROTOCOL_NAMES.get(number, "unknown_transport") for number in range(256)])

@@ -4,8 +4,8 @@ import secrets
 
 import numpy as np
 
+from flowmoth.core.memory import untouched_zeros
 from flowmoth.io.packets.compiling import checked_loop, checked_step
-from flowmoth.memory import untouched_zeros
 
 KEY = np.dtype(
     [

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from flowmoth.core.schema import name_key
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.labels import map_distinct
 from flowmoth.io.tables.table import Block, Table
 from flowmoth.io.text import one_spelling
-from flowmoth.schema import name_key
-from flowmoth.tally import Tally
 
 _NO_CATEGORY = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "\\n"})
 _NO_NUMBER = _NO_CATEGORY | {

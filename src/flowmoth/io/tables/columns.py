@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from flowmoth.core.schema import FeatureSpec, name_key
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.labels import label_key, listing
 from flowmoth.io.tables.cells import is_missing, is_number
 from flowmoth.io.tables.published import Published, recognise
 from flowmoth.io.tables.table import Table, numbered
 from flowmoth.io.text import one_spelling
-from flowmoth.schema import FeatureSpec, name_key
-from flowmoth.tally import Tally
 
 LABEL_NAMES = (
     *("label", "labels", "class label", "attack cat", "attack category", "attack type"),

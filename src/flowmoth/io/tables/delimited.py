@@ -16,12 +16,12 @@ from statistics import mode
 import numpy as np
 import polars as pl
 
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.sources import CHUNK_BYTES, Source
 from flowmoth.io.tables.cells import is_number
 from flowmoth.io.tables.header import SAMPLE_ROWS, find_top, trimmed
 from flowmoth.io.tables.table import Block, Row, Table, column_names, data_rows, text_schema
-from flowmoth.tally import Tally
 
 _DELIMITERS = "\t;|, "  # in order of preference: decimal commas are as regular as delimiters
 _LONGEST_WAIT = 0.5  # seconds for which the rows of a trickling pipe are gathered

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median_high
 
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.tables.cells import is_missing, is_number, parse_number
 from flowmoth.io.tables.table import Row, check_width
-from flowmoth.tally import Tally
 
 SAMPLE_ROWS = 200
 _FEWEST_ROWS = 8  # with fewer, a row stands out by chance

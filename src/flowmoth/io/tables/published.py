@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from flowmoth.core.schema import Feature, name_key
 from flowmoth.io.tables.table import Row, Table
-from flowmoth.schema import Feature, name_key
 
 ADDRESS = "addresses"
 TIME = "times"

@@ -10,9 +10,11 @@ from typing import Any
 
 import polars as pl
 
+from flowmoth.core.schema import NORMAL, Batch, Feature, FeatureSpec, ReadOptions
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io import labels as words
-from flowmoth.io.finding import each_readable
+from flowmoth.io.discovery import each_readable
 from flowmoth.io.formats import detect_format
 from flowmoth.io.sources import Source
 from flowmoth.io.tables.cells import NumberReader, read_categories
@@ -24,8 +26,6 @@ from flowmoth.io.tables.survey import MAX_LABELS, Sample, choose_features
 from flowmoth.io.tables.table import Block, Table
 from flowmoth.io.tables.typed import open_frame, open_parquet
 from flowmoth.io.tables.workbook import open_workbook
-from flowmoth.schema import NORMAL, Batch, Feature, FeatureSpec, ReadOptions
-from flowmoth.tally import Tally
 
 _OPENERS = {"csv": open_csv, "arff": open_arff, "parquet": open_parquet, "xlsx": open_workbook}
 

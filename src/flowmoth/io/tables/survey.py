@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from flowmoth.core.schema import Feature, FeatureSpec, ReadOptions
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.labels import is_normal, is_unlabelled, label_key, listing, map_distinct
 from flowmoth.io.tables import leaks
@@ -14,8 +16,6 @@ from flowmoth.io.tables.cells import category_text, is_missing, is_number, parse
 from flowmoth.io.tables.columns import Columns, label_name
 from flowmoth.io.tables.published import COPY, SECOND_LABEL
 from flowmoth.io.tables.table import BLOCK_CELLS
-from flowmoth.schema import Feature, FeatureSpec, ReadOptions
-from flowmoth.tally import Tally
 
 MAX_LABELS = 1_000
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from flowmoth.core.schema import name_key
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.text import one_spelling
-from flowmoth.schema import name_key
-from flowmoth.tally import Tally
 
 MAX_COLUMNS = 10_000
 BLOCK_CELLS = 2_000_000

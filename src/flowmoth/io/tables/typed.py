@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.formats import parquet_schema
 from flowmoth.io.sources import Source
 from flowmoth.io.tables.table import BLOCK_CELLS, Block, Row, Table, column_names
-from flowmoth.tally import Tally
 
 
 def open_parquet(source: Source) -> Table:

@@ -10,11 +10,11 @@ import fastexcel
 import numpy as np
 import polars as pl
 
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.sources import Source
 from flowmoth.io.tables.header import SAMPLE_ROWS, find_top, trimmed
 from flowmoth.io.tables.table import BLOCK_CELLS, Block, Table, column_names, data_rows
-from flowmoth.tally import Tally
 
 MAX_WORKBOOK_BYTES = 1 << 30
 MAX_SHEET_CELLS = 30_000_000

@@ -4,12 +4,12 @@ import math
 import os
 from collections.abc import Sequence
 
-from flowmoth.metrics import Evaluation
+from flowmoth.core.metrics import Evaluation
+from flowmoth.core.tally import Tally
 from flowmoth.report import evaluation as words
 from flowmoth.report.html.charts import Axis, Chart, Line, linear_axis
 from flowmoth.report.html.page import write_page
 from flowmoth.report.wording import percent, rate
-from flowmoth.tally import Tally
 
 
 def write_evaluation(

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from flowmoth.core.tally import Tally
 from flowmoth.incidents.incident import Incident
 from flowmoth.report import incidents as words
 from flowmoth.report.html.charts import Axis, Chart, Line, linear_axis, time_axis
@@ -23,7 +24,6 @@ from flowmoth.report.wording import (
     timestamp,
     value_range,
 )
-from flowmoth.tally import Tally
 
 About = Sequence[tuple[str, str]]
 NormalRange = Callable[[str], tuple[float, float]]

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from flowmoth.detector.rules_explain import describe_sets
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import Linear
+from flowmoth.models.scorers.rules.explanation import describe_sets
 from flowmoth.report import model as model_words
 from flowmoth.report import rules as rule_words
 from flowmoth.report.html.charts import Chart, convergence_chart

@@ -13,10 +13,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from flowmoth import __version__
-from flowmoth.atomic import atomic_write
+from flowmoth.core.atomic import atomic_write
+from flowmoth.core.tally import Tally
 from flowmoth.report import wording
 from flowmoth.report.outline import Bar, tally_lines
-from flowmoth.tally import Tally
 
 
 def write_page(

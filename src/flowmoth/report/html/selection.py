@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from flowmoth.core.tally import Tally
 from flowmoth.report import selection as words
 from flowmoth.report.html.charts import Chart, Line, convergence_chart, linear_axis
 from flowmoth.report.html.page import write_page
 from flowmoth.report.selection import Result
 from flowmoth.report.wording import counted, rate
-from flowmoth.tally import Tally
 
 _LOSS = "Best validation loss so far"
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from flowmoth.atomic import atomic_write
+from flowmoth.core.atomic import atomic_write
 from flowmoth.errors import InputError
 from flowmoth.selection.study.run import Outcome, Run
 

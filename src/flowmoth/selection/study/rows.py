@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from flowmoth.core.schema import FeatureSpec
 from flowmoth.features.encoding import Encoder, Scaling
-from flowmoth.schema import FeatureSpec
 
 RARE_CLASS_ROWS = 20
 """The most rows that a sample reserves for a class which chance might leave out."""

@@ -1,0 +1,1 @@
+"""Detections: one TOML file a behaviour, and the engine that runs them."""

@@ -1,0 +1,1 @@
+"""Sliding-window features of each connection."""

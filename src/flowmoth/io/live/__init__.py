@@ -1,0 +1,1 @@
+"""Input that may never end: logs that are being written, and pipes."""

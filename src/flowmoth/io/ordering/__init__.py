@@ -1,0 +1,1 @@
+"""Putting records in order of time."""

@@ -1,0 +1,114 @@
+"""Wording reasons for many rows at once, in raw units."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from flowmoth.core.schema import REASON_SCHEMA
+from flowmoth.features.encoding import Encoder
+
+_MOST_FEATURES = 3
+_LEAST_SHARE = 0.05
+# What a count counts is in its feature's name or description already.
+_COUNTED = ("connections", "hosts", "ports", "sources", "packets", "calls")
+
+
+def number_text(numbers: pl.Series) -> pl.Series:
+    """Numbers as a person writes them: 1,380,000 or 0.0421, and `missing` for null or NaN."""
+    numbers = numbers.cast(pl.Float64).fill_nan(None)
+    distinct = numbers.unique().drop_nulls()
+    texts = pl.Series([_number_text(number) for number in distinct], dtype=pl.String)
+    return numbers.replace_strict(distinct, texts, default="missing", return_dtype=pl.String)
+
+
+def _number_text(number: float) -> str:
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
+
+
+def _suffix(unit: str) -> str:
+    return "%" if unit == "share" else f" {unit}" if unit and unit not in _COUNTED else ""
+
+
+def value_text(encoder: Encoder, features: np.ndarray, values: np.ndarray) -> pl.Series:
+    """Each raw value or category code as text. `features` says which feature each belongs to."""
+    spec = encoder.spec
+    is_share = np.array([f.unit == "share" for f in spec.features])[features]
+    texts = number_text(pl.Series(np.where(is_share, np.round(100 * values, 1), values)))
+    suffixes = pl.Series([_suffix(f.unit) for f in spec.features])
+    texts += suffixes.gather(features).set(pl.Series(np.isnan(values)), "")
+    for feature in np.flatnonzero(spec.categorical):
+        at = np.flatnonzero(features == feature)
+        names = pl.Series([name or "empty" for name in encoder.categories[spec.names[feature]]])
+        texts = texts.scatter(at, names.gather(values[at].astype(int)))
+    return texts
+
+
+def leading_features(parts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, feature and share of each row's few largest parts, largest first.
+
+    `parts` has shape (rows, features) and is not negative. A row of zeros gives nothing.
+    """
+    shares = parts / np.maximum(parts.sum(axis=1, keepdims=True), 1e-30)
+    rows = np.arange(len(parts))
+    leading = np.empty((len(parts), _MOST_FEATURES), int)
+    leading_shares = np.empty(leading.shape)
+    for rank in range(_MOST_FEATURES):
+        leading[:, rank] = shares.argmax(axis=1)
+        leading_shares[:, rank] = shares[rows, leading[:, rank]]
+        shares[rows, leading[:, rank]] = 0
+    kept = leading_shares >= _LEAST_SHARE
+    kept[:, 0] = leading_shares[:, 0] > 0
+    return np.nonzero(kept)[0], leading[kept], leading_shares[kept]
+
+
+def feature_reasons(
+    scorer: str,
+    encoder: Encoder,
+    frame: pl.DataFrame,
+    leading: tuple[np.ndarray, np.ndarray, np.ndarray],
+    observed: np.ndarray,
+    normal: np.ndarray,
+    comparison: pl.Series,
+) -> pl.DataFrame:
+    """Reasons of the form `<feature> is <observed>; <comparison>`, one for each leading feature."""
+    rows, features, shares = leading
+    spec = encoder.spec
+    observed_text = value_text(encoder, features, observed)
+    for feature in np.flatnonzero(spec.categorical):
+        # A category that training never saw has no code to look its name up by.
+        at = np.flatnonzero((features == feature) & (observed < 0))
+        names = frame[spec.names[feature]].gather(rows[at]).fill_null("empty")
+        observed_text = observed_text.scatter(at, names + " (never seen in training)")
+    subjects = pl.Series([f.description or f.name for f in spec.features]).gather(features)
+    has_number = ~spec.categorical[features]
+    return reason_frame(
+        scorer,
+        rows,
+        subjects + " is " + observed_text + "; " + comparison,
+        shares,
+        feature=pl.Series(spec.names).gather(features),
+        observed=pl.Series(np.where(has_number & np.isfinite(observed), observed, np.nan)),
+        normal=pl.Series(np.where(has_number & np.isfinite(normal), normal, np.nan)),
+    )
+
+
+def reason_frame(
+    scorer: str, rows: np.ndarray, texts: pl.Series, shares: np.ndarray, **details: pl.Series
+) -> pl.DataFrame:
+    """Reasons in `REASON_SCHEMA`, with null for any detail that is not given."""
+    given = pl.DataFrame({"index": rows, "text": texts, "share": shares, **details})
+    whole = given.with_columns(
+        pl.lit(scorer).alias("scorer"),
+        *(
+            pl.lit(None).alias(name)
+            for name in REASON_SCHEMA
+            if name not in (*given.columns, "scorer")
+        ),
+    )
+    return whole.select(REASON_SCHEMA.names()).cast(REASON_SCHEMA).fill_nan(None)
+
+
+def merge_reasons(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """One frame in which each row's reasons stand together, the weightiest first."""
+    return pl.concat(parts).sort("index", "share", descending=[False, True], maintain_order=True)

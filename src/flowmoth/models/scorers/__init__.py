@@ -1,0 +1,1 @@
+"""The scorers that a model combines, a folder each."""

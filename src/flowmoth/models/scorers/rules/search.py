@@ -1,0 +1,79 @@
+"""Two searches for the rule scorer, both judged by crisp rules on rows that did not grow them:
+BPMFO's for the features, and one for what a condition must earn."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from flowmoth.core.parallel import map_threads
+from flowmoth.core.tally import Progress
+from flowmoth.fuzzy.growth import BinnedExamples, Grower
+from flowmoth.optimize.loop import minimize
+from flowmoth.optimize.registry import create_optimizer
+
+_POPULATION, _GENERATIONS = 20, 20
+_GROWING_ROWS = 5000
+_FEWEST_ROWS = 100
+"""With fewer, the held-out half would choose by luck, so every feature is kept."""
+_STAND_IN = Grower(
+    [(1.0, np.arange(2))], np.ones(2), n_classes=2, most_rules=20, most_inputs=3, cost=1.5
+)
+_CONDITION_COSTS = (0.5, 1.5, 4.0)
+_FOLDS, _ENOUGH_HELD_OUT_ROWS = 4, 3000
+_FEATURE_COST = 0.005
+"""Each feature must take this share off the held-out loss."""
+_PROGRESS_SPAN = (0.1, 0.7)
+
+
+def search_features(
+    examples: BinnedExamples, rng: np.random.Generator, n_jobs: int | None, progress: Progress
+) -> tuple[np.ndarray, np.ndarray]:
+    """The places of the chosen inputs, and the least loss after each generation."""
+    varying = np.flatnonzero((examples.bins != examples.bins[:, :1]).any(axis=1))
+    if len(varying) < 2 or len(examples.classes) < _FEWEST_ROWS:
+        return np.arange(len(examples.bins)), np.zeros(0)
+    order = rng.permutation(len(examples.classes))
+    two_sided = replace(examples, classes=np.minimum(examples.classes, 1))
+    growing, judging = map(two_sided.take, np.split(order, [min(_GROWING_ROWS, len(order) // 2)]))
+
+    def loss(mask: np.ndarray) -> float:
+        places = varying[mask > 0]
+        held_out = _STAND_IN.held_out_loss(growing.on_inputs(places), judging.on_inputs(places))
+        return held_out / len(judging.classes) * (1 + _FEATURE_COST) ** len(places)
+
+    # A few features have few subsets, and a few generations visit them all.
+    generations = min(_GENERATIONS, 2 ** len(varying) // _POPULATION + 1)
+    optimizer = create_optimizer(
+        "pmfo",
+        n_dims=len(varying),
+        binary=True,
+        population_size=_POPULATION,
+        n_generations=generations,
+        initial=np.ones(len(varying)),
+        seed=int(rng.integers(2**31)),
+    )
+    found = minimize(
+        lambda masks: list(map_threads(loss, masks, n_jobs)),
+        optimizer,
+        lambda _: progress(
+            "Choosing features", np.interp(optimizer.progress, (0, 1), _PROGRESS_SPAN)
+        ),
+    )
+    return varying[found.position > 0], found.history
+
+
+def with_best_cost(
+    grower: Grower, examples: BinnedExamples, rng: np.random.Generator, n_jobs: int | None
+) -> Grower:
+    """The grower with the cost of a condition that suits these rows: noisy labels need more."""
+    order = rng.permutation(len(examples.classes))
+    needed = -(-_ENOUGH_HELD_OUT_ROWS * _FOLDS // len(order))
+    folds = [
+        (examples.take(np.setdiff1d(order, held)), examples.take(held))
+        for held in np.array_split(order, _FOLDS)[:needed]
+    ]
+    growers = [replace(grower, cost=cost) for cost in _CONDITION_COSTS]
+    losses = map_threads(
+        lambda trial: sum(trial.held_out_loss(*fold) for fold in folds), growers, n_jobs
+    )
+    return growers[np.argmin(list(losses))]

@@ -1,0 +1,198 @@
+"""From whatever the user gave to batches of features, for tables and traffic alike."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from flowmoth.core.schema import NORMAL, Batch, FeatureSpec, InputKind, ReadOptions, name_key
+from flowmoth.core.tally import Tally
+from flowmoth.errors import InputError
+from flowmoth.io.discovery import each_readable, find_sources
+from flowmoth.io.formats import detect_format
+from flowmoth.io.labels import family_of, map_distinct
+from flowmoth.io.live.streams import follow_logs, may_never_end, read_pipe
+from flowmoth.io.ordering.external_sort import Traffic
+from flowmoth.io.sources import Source
+from flowmoth.io.traffic import frame_traffic, lists_connections, read_traffic, traffic_sources
+
+Data = Any
+"""A path, "-" for standard input, a list of those, a Polars or pandas frame, or a Batch."""
+
+_NO_OPTIONS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Inputs that have been found and recognised, but not yet read."""
+
+    kind: InputKind
+    batches: Callable[[], Iterator[Batch]]
+    """Reads them, once. Live traffic also gives empty batches, whose clock has moved on."""
+    live: bool = False
+    """Whether the input may never end: a followed log, or a pipe."""
+    files: Sequence[Source] = ()
+    """For traffic that is all in files, which other machines could read instead."""
+
+
+def open_inputs(
+    inputs: Data,
+    options: ReadOptions = _NO_OPTIONS,
+    tally: Tally | None = None,
+    *,
+    follow: bool = False,
+    stop: threading.Event | None = None,
+) -> Inputs:
+    """Find the inputs and tell tables from traffic.
+
+    With `options.spec`, an InputError names any features that are missing. A table then gives
+    exactly those features, and traffic all of its own.
+
+    `follow` keeps reading logs as they grow. Setting `stop` ends live input as if it had reached
+    its end. With neither, traffic on a pipe is read to its end and sorted like a file.
+    """
+    tally = Tally() if tally is None else tally
+    if isinstance(inputs, Batch):
+        return Inputs(inputs.spec.kind, lambda: iter([_conform(inputs, options)]))
+    if _is_frame(inputs):
+        return _open_frame(inputs, options, tally)
+    paths = input_paths(inputs)
+    if follow and paths != ["-"]:
+        stream = follow_logs(paths, options, tally, stop or threading.Event())
+        return open_traffic(stream, options, tally, live=True)
+    sources = find_sources(paths, tally)
+    traffic = traffic_sources(sources, tally)
+    if (follow or stop) and len(traffic) == 1 and may_never_end(traffic[0]):
+        stream = read_pipe(traffic[0], options, tally, stop or threading.Event())
+        return open_traffic(stream, options, tally, live=True)
+    if traffic:
+        opened = open_traffic(read_traffic(traffic, options, tally, stop), options, tally)
+        piped = "-" in paths or any(source.is_pipe for source in traffic)
+        return opened if piped else replace(opened, files=traffic)
+    return _open_tables(sources, options, tally)
+
+
+def open_traffic(stream: Traffic, options: ReadOptions, tally: Tally, live: bool = False) -> Inputs:
+    """Count the window features of connections that come in order of their end."""
+    from flowmoth.features.windows.counter import WindowFeatures
+
+    _check_kind(options.spec, "traffic")
+    windows = WindowFeatures(tally, options.spec.windows if options.spec else None)
+    spec = _wanted(windows.spec, options)
+
+    def batches() -> Iterator[Batch]:
+        for connections, clock in stream:
+            batch = windows.push(connections)
+            windows.advance(clock)
+            yield replace(batch, spec=spec, features=batch.features[spec.names], clock=clock)
+
+    return Inputs("traffic", batches, live)
+
+
+def read(
+    inputs: Data,
+    *,
+    label: str | None = None,
+    normal_labels: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    tally: Tally | None = None,
+) -> Batch:
+    """Read tables, connection logs or captures into memory as one Batch.
+
+    `label` names the label column, `normal_labels` the labels that mean normal, and `drop` the
+    columns that are not to be features. Traffic comes with its window features, in order of end
+    time, and with the connection records as `context`.
+    """
+    options = ReadOptions(label, normal_labels, drop)
+    batches = list(open_inputs(inputs, options, tally).batches())
+    if not any(len(batch) for batch in batches):
+        raise InputError("the input has no rows")
+    return Batch.concat([batch for batch in batches if len(batch)])
+
+
+def input_paths(inputs: Data) -> list[str]:
+    """The paths among the inputs, with "-" for standard input. A frame or Batch has none."""
+    if isinstance(inputs, Batch) or _is_frame(inputs):
+        return []
+    given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    if not given or not all(isinstance(path, str | os.PathLike) for path in given):
+        raise InputError("give a path, a list of paths, or a Polars or pandas frame as the input")
+    return [os.fspath(path) for path in given]
+
+
+def _is_frame(inputs: Data) -> bool:
+    is_pandas = hasattr(inputs, "iloc") and inputs.ndim == 2
+    return is_pandas or isinstance(inputs, pl.DataFrame | pl.LazyFrame)
+
+
+def _open_frame(frame: Any, options: ReadOptions, tally: Tally) -> Inputs:
+    if lists_connections(frame):
+        return open_traffic(frame_traffic(frame, options, tally), options, tally)
+    from flowmoth.io.tables.reader import frame_batch
+
+    _check_kind(options.spec, "table")
+    return Inputs("table", lambda: iter([frame_batch(frame, options, tally)]))
+
+
+def _open_tables(sources: list[Source], options: ReadOptions, tally: Tally) -> Inputs:
+    from flowmoth.io.tables.reader import read_tables
+
+    # A file that is not even a table has an error that says more than a mismatch of kinds.
+    list(each_readable(sources, lambda source: [detect_format(source)], Tally()))
+    _check_kind(options.spec, "table")
+    live = any(source.is_pipe for source in sources)
+    return Inputs("table", lambda: read_tables(sources, options, tally), live)
+
+
+def _check_kind(spec: FeatureSpec | None, kind: InputKind) -> None:
+    """Refuse a model of the other kind, even where a few of its feature names happen to match."""
+    if spec is None or spec.kind == kind:
+        return
+    if kind == "traffic":
+        from flowmoth.features.windows.counter import TRAFFIC_SPEC
+
+        supplied = set(TRAFFIC_SPEC.names)
+        missing = [name for name in spec.names if name not in supplied] or spec.names
+        cause = "the model was trained on a table, but the input is traffic"
+    else:
+        missing = spec.names
+        cause = "the model was trained on captures or connection logs, but the input is a table"
+    more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
+    raise InputError(
+        f"{cause}, which lacks {len(missing)} of the model's {len(spec.names)} features: "
+        f"{', '.join(missing[:8])}{more}"
+    )
+
+
+def _wanted(supplied: FeatureSpec, options: ReadOptions) -> FeatureSpec:
+    """The model's features, or else all that are supplied and not dropped."""
+    if options.spec is not None:
+        options.spec.match(supplied.names)
+        # The built-in rules run beside a model of traffic, and need the features that it does not.
+        return supplied if supplied.kind == "traffic" else options.spec
+    by_key = {name_key(name): name for name in supplied.names}
+    for name in options.drop:
+        if by_key.pop(name_key(name), None) is None:
+            raise InputError(f"cannot drop {name!r}: the features are {', '.join(supplied.names)}")
+    return supplied.keep(by_key.values())
+
+
+def _conform(batch: Batch, options: ReadOptions) -> Batch:
+    _check_kind(options.spec, batch.spec.kind)
+    spec = _wanted(batch.spec, options)
+    columns = spec.match(batch.spec.names)
+    features = batch.features.select(pl.col(column).alias(name) for name, column in columns.items())
+    return replace(batch, spec=spec, features=features, families=_families(batch, options))
+
+
+def _families(batch: Batch, options: ReadOptions) -> pl.Series | None:
+    """Normal labels that are given now override those with which the batch was read."""
+    if batch.labels is None or not options.normal_labels:
+        return batch.families
+    named = map_distinct(batch.labels, lambda text: family_of(text, options.normal_labels))
+    if batch.families is not None:
+        named = batch.families.zip_with((batch.families != NORMAL) & (named != NORMAL), named)
+    return named.alias("family")

@@ -1,0 +1,79 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from flowmoth.errors import InputError
+from flowmoth.models.fitting import SCORER_NAMES
+from tests.tables import labelled_table
+
+LATER = labelled_table(3000, seed=1)
+
+
+@pytest.mark.parametrize("scorer", SCORER_NAMES)
+def test_attacks_are_found_named_and_explained_within_the_budget(trained, scorer):
+    verdicts = trained(scorer).verdicts(LATER, reasons=True).with_columns(LATER["label"])
+    attacks, normal = verdicts.filter(label_is_attack()), verdicts.filter(~label_is_attack())
+    assert (attacks["family"] == attacks["label"]).mean() > 0.98
+    assert normal["alert"].mean() < 0.03
+    assert (verdicts["alert"] == (verdicts["p_value"] <= 0.01)).all()
+    assert (verdicts["alert"] == (verdicts["reasons"].list.len() > 0).fill_null(False)).all()
+
+
+def label_is_attack():
+    return pl.col("label") != "normal"
+
+
+@pytest.mark.parametrize("scorer", ["fused", "neighbors", "trees"])
+def test_the_first_reason_is_the_true_cause_in_raw_units(trained, scorer):
+    thefts = LATER.filter(label="theft")
+    reasons = trained(scorer).explain(thefts)
+    first = reasons.group_by("index", maintain_order=True).first()
+    assert (first["feature"] == "sent").all()
+    assert first["observed"].to_list() == thefts["sent"].to_list()
+    assert first["normal"].max() < 5000
+    assert reasons.group_by("index").agg(pl.col("share").sum())["share"].max() < 1.0001
+    assert reasons["text"].str.contains(r"nearest attack row \(theft\)").sum() == len(thefts)
+
+
+def test_each_fused_scorer_explains_its_own_share(trained):
+    reasons = trained().explain(LATER.filter(label="flood"))
+    assert set(reasons.filter(pl.col("share") > 0.05)["scorer"]) == {"neighbors", "trees"}
+
+
+@pytest.mark.parametrize("scorer", ["fused", "neighbors"])
+def test_a_change_in_a_feature_that_no_known_attack_uses_is_an_unknown_attack(trained, scorer):
+    odd = LATER.filter(label="normal").head(50).with_columns(logins=1e6, service=pl.lit("telnet"))
+    verdicts = trained(scorer).verdicts(odd, reasons=True)
+    assert (verdicts["family"] == "unknown").mean() > 0.9
+    assert "logins" in {reason["feature"] for reason in verdicts["reasons"][0]}
+
+
+def test_neighbour_scores_equal_a_brute_force_sum(trained):
+    detector, rows = trained("neighbors"), LATER.head(40)
+    scorer, encoded = detector.fusion.members[0].scorer, detector.encoder.transform(rows)
+
+    def nearest(side):
+        gaps = np.abs(encoded[:, None] - side.encoded).astype(float)
+        distances = np.where(detector.spec.categorical, gaps > 0, gaps) @ side.weights
+        return np.sort(distances)[:, : scorer.contrast.n_neighbors]
+
+    plain = scorer.contrast.score(nearest(scorer.normal), nearest(scorer.attacks.reference))
+    assert detector.scores(rows) == pytest.approx(plain, abs=1e-4)
+
+
+@pytest.mark.parametrize("scorer", SCORER_NAMES)
+def test_a_row_scores_the_same_alone_and_odd_cells_are_scored(trained, scorer):
+    odd = LATER.head(5).with_columns(
+        sent=pl.Series([None, np.nan, np.inf, -np.inf, 1e300]),
+        service=pl.Series([None, "", "new", "http", "new"]),
+    )
+    rows, detector = pl.concat([odd, LATER]), trained(scorer)
+    together = detector.verdicts(rows, n_jobs=2, reasons=True)
+    assert together["score"].is_finite().all()
+    for row in range(8):
+        assert detector.verdicts(rows[row], n_jobs=1, reasons=True).equals(together[row])
+
+
+def test_missing_features_are_named(trained):
+    with pytest.raises(InputError, match="lacks 2 of the model's 6 features: sent, noise"):
+        trained().verdicts(LATER.drop("sent", "noise"))

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+from flowmoth.models.scorers.trees.boosting import BinnedRows, BoostingSettings, boost
+from flowmoth.models.scorers.trees.forest import Forest
+
+CATEGORICAL = np.array([False, False, True, False])
+
+
+def sample(seed, rows=900):
+    """Positive where the first number is high or the category is 2, but not both."""
+    rng = np.random.default_rng(seed)
+    encoded = rng.random((rows, 4), np.float32)
+    encoded[:, 2] = rng.integers(0, 5, rows)
+    return encoded, (encoded[:, 0] > 0.6) ^ (encoded[:, 2] == 2)
+
+
+def fit(encoded, positive):
+    rows, settings = BinnedRows.of(encoded, CATEGORICAL), BoostingSettings(n_trees=30)
+    return boost(rows, positive, np.ones(len(positive)), settings, np.random.default_rng(0))
+
+
+def walk(forest, row):
+    """The plain way: from the root down, one split at a time."""
+    total = 0.0
+    for tree, leaves in enumerate(forest.leaves.tolist()):
+        split_over = {inside | outside: at for at, (inside, outside) in enumerate(leaves)}
+        below = max(split_over) or 1
+        while below.bit_count() > 1:
+            at = split_over[below]
+            low, high = forest.interval[tree, at]
+            below = leaves[at][0 if low <= row[forest.feature[tree, at]] <= high else 1]
+        total += float(forest.values[tree, below.bit_length() - 1])
+    return total
+
+
+def test_trees_learn_an_interaction_and_credit_its_features():
+    forest, gains = fit(*sample(0))
+    encoded, positive = sample(1)
+    assert ((forest.predict(encoded) > 0) == positive).mean() > 0.98
+    assert gains[[0, 2]].sum() > 0.9 * gains.sum()
+
+
+def test_the_branchless_sum_equals_a_walk_down_each_tree():
+    encoded, positive = sample(0)
+    noisy = positive ^ (np.arange(len(positive)) % 7 == 0)
+    forest, _ = fit(encoded, noisy)
+    rows = sample(1, rows=300)[0]
+    assert forest.predict(rows) == pytest.approx([walk(forest, row) for row in rows])
+
+
+def test_contributions_add_up_to_the_score():
+    forest, _ = fit(*sample(0))
+    rows = sample(1)[0]
+    rest = forest.predict(rows) - forest.contributions(rows).sum(axis=1)
+    assert np.ptp(rest) < 1e-4
+
+
+def test_rows_that_cannot_be_told_apart_give_their_base_rate():
+    forest, _ = fit(np.zeros((400, 4), np.float32), np.arange(400) < 100)
+    assert forest.predict(np.ones((1, 4), np.float32)) == pytest.approx([np.log(1 / 3)], abs=0.1)
+
+
+@pytest.mark.parametrize("bits", [0, 0xFFFFFFFF, 0x12345678])
+def test_any_bits_in_a_stored_tree_select_one_of_its_leaves(bits):
+    real, _ = fit(*sample(0))
+    leaves = np.full_like(real.leaves, bits)
+    forest = Forest(real.feature, real.interval, leaves, real.steps, np.ones_like(real.values))
+    assert (forest.predict(sample(1)[0]) == len(real.values)).all()
