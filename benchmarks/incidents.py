@@ -11,9 +11,9 @@ import polars as pl
 
 from benchmarks.harness import public_data
 from benchmarks.scenarios.suite import families_found, scenario_batches
+from flowmoth.core.events import END_TIME
 from flowmoth.core.schema import NORMAL
 from flowmoth.core.tally import Tally
-from flowmoth.features.windows.connection import END_TIME
 from flowmoth.features.windows.counter import WindowFeatures
 from flowmoth.io.ordering.external_sort import by_end
 from flowmoth.pipeline.baseline import train_baseline

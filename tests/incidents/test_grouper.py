@@ -3,10 +3,11 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from flowmoth.core.finding import Reason
 from flowmoth.core.tally import Tally
 from flowmoth.incidents import census
 from flowmoth.incidents.grouper import IncidentGrouper
-from flowmoth.incidents.incident import BUILTIN_FAMILIES, UNUSUAL, Reason
+from flowmoth.incidents.incident import BUILTIN_FAMILIES, UNUSUAL
 
 A, B, C, X, Y = "10.0.0.1", "10.0.0.2", "10.0.0.3", "192.0.2.1", "2001:db8::1"
 

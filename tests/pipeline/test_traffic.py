@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 from benchmarks import incidents as public
+from flowmoth.core.events import END_TIME
 from flowmoth.core.schema import NORMAL
 from flowmoth.core.tally import Tally
-from flowmoth.features.windows.connection import END_TIME
 from flowmoth.features.windows.counter import WindowFeatures
 from flowmoth.incidents import alerts
 from flowmoth.pipeline import traffic

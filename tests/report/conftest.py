@@ -5,9 +5,10 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from flowmoth.core.finding import Reason
 from flowmoth.core.metrics import compare_verdicts
 from flowmoth.core.schema import REASON_SCHEMA
-from flowmoth.incidents.incident import Incident, Reason
+from flowmoth.incidents.incident import Incident
 from flowmoth.report.terminal import console, render
 
 _QUIET_BROWSER = [

@@ -109,8 +109,9 @@ class Job:
             self._err.print(Text.from_ansi(render(self._err, tally_view(self.tally))), end="")
         for problem in self.tally.unreadable:
             self.say(problem, logging.WARNING)
-        if self.tally.unreadable:
-            self.say("the result is partial: not every file could be read", logging.WARNING)
+        if self.tally.partial:
+            cause = self.tally.losses[0] if self.tally.losses else "not every file could be read"
+            self.say(f"the result is partial: {cause}", logging.WARNING)
             raise typer.Exit(PARTIAL)
 
     def _fail(self, cause: str) -> typer.Exit:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from flowmoth.core.capabilities import Capability
+
 Heading = Literal["read", "made", "skipped", "repaired", "late", "evicted", "unseen", "hidden"]
 
 Progress = Callable[[str, float], None]
@@ -31,6 +33,16 @@ class Tally:
     warnings: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     """One message for each file that was passed over. Any entry makes the result partial."""
+    losses: list[str] = field(default_factory=list)
+    """Other ways in which an attack may have been lost. Any entry makes the result partial."""
+    lacking: dict[Capability, str] = field(default_factory=dict)
+    """What a source's fields cannot show, with the name of the first such source."""
+    not_run: dict[str, str] = field(default_factory=dict)
+    """The families that could not be looked for in all of the input, each with the cause."""
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.unreadable or self.losses)
 
     def add(self, heading: Heading, reason: str, count: int = 1) -> None:
         if count:
@@ -50,10 +62,18 @@ class Tally:
             self.warnings.append(text)
             logging.getLogger("flowmoth").warning(text)
 
+    def lose(self, text: str) -> None:
+        """Record, and log at once, a limit passed or input lost that can cost a detection."""
+        if text not in self.losses and len(self.losses) < MAX_MESSAGES:
+            self.losses.append(text)
+            logging.getLogger("flowmoth").warning(text)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "counts": {heading: dict(reasons) for heading, reasons in self.counts.items()},
             "notes": self.notes,
             "warnings": self.warnings,
             "unreadable": self.unreadable,
+            "losses": self.losses,
+            "not_run": self.not_run,
         }

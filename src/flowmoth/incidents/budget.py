@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from flowmoth.core.events import END_TIME
 from flowmoth.core.tally import Tally
-from flowmoth.features.windows.connection import END_TIME
 from flowmoth.incidents.alerts import ALERT_SCHEMA
 from flowmoth.incidents.grouper import IncidentGrouper
 from flowmoth.incidents.incident import UNUSUAL

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from flowmoth.features.windows.connection import END_TIME
+from flowmoth.core.events import END_TIME
 
 DAY = 86400.0
 _LONGEST_SILENCE = 1800.0

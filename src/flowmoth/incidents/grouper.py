@@ -7,10 +7,11 @@ from typing import Any
 
 import polars as pl
 
+from flowmoth.core.finding import Reason
 from flowmoth.core.tally import Tally
 from flowmoth.incidents import incident
 from flowmoth.incidents.alerts import CONNECTION_FIELDS
-from flowmoth.incidents.incident import Incident, Reason
+from flowmoth.incidents.incident import Incident
 from flowmoth.incidents.summary import summarise
 from flowmoth.incidents.track import ALERT_FIELDS, FIRST_SAMPLES, MAX_MERGED, Alert, Track
 

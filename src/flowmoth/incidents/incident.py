@@ -1,7 +1,9 @@
 """An incident: related alerts, summarised for a person."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from flowmoth.core.finding import Direction, Reason, Signature
 
 PORT_SCAN = "port scan"
 HOST_SWEEP = "host sweep"
@@ -15,19 +17,26 @@ UNUSUAL = "unusual"
 
 
 @dataclass(frozen=True)
-class Reason:
-    """One ground for an incident. `text` stands alone; the other fields are for programs."""
+class Detail:
+    """What a report draws or searches, beyond an incident's published fields."""
 
-    text: str
-    feature: str | None = None
-    observed: float | None = None
-    normal_low: float | None = None
-    """With `normal_high`, the feature's usual range in the model's normal traffic."""
-    normal_high: float | None = None
-    unit: str = ""
-    rule: str | None = None
-    share: float | None = None
-    """The part of the most telling alert's score that this accounts for, from 0 to 1."""
+    signature: Signature = field(default_factory=Signature)
+    addresses: tuple[str, ...] = ()
+    """Every source and target."""
+    services: tuple[str, ...] = ()
+    """Every port that was asked for, as in "22/tcp"."""
+    names: tuple[str, ...] = ()
+    """Every domain name, up to 1,000."""
+    home_hosts: tuple[str, ...] = ()
+    """The home hosts that it blames: in whose stories it stands."""
+    hours: tuple[tuple[float, int], ...] = ()
+    """The start of each hour that has connections, and how many."""
+    gaps: tuple[float, ...] = ()
+    """For calls with a rhythm: a sample of the seconds between them."""
+    sample_names: tuple[str, ...] = ()
+    """For DNS: a few of the names that were looked up, in full."""
+    noise: bool = False
+    """Whether it is an outsider's attempt that came to nothing."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,24 @@ class Incident:
     """The samples' ids in the log, where it has any."""
     merged: tuple[str, ...] = ()
     """The ids of incidents that became part of this one. They do not close on their own."""
+    host: str = ""
+    """The home host that it is about. With no end at home, the busiest source."""
+    direction: Direction = "external"
+    peer: str | None = None
+    """The other end, as a registered domain or an address. None if there are many."""
+    names: tuple[str, ...] = ()
+    """The busiest of the targets' domain names."""
+    techniques: tuple[str, ...] = ()
+    """MITRE ATT&CK ids."""
+    raised_by: tuple[str, ...] = ()
+    """The names of the detections that raised it; "model" or "baseline" for a model."""
+    detail: Detail = field(default_factory=Detail, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         fields = {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in vars(self).items()
+            if name != "detail"
         }
         return fields | {
             "reasons": [dict(vars(reason)) for reason in self.reasons],

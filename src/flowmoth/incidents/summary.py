@@ -5,11 +5,12 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
+from flowmoth.core.finding import Reason
 from flowmoth.core.units import counted, size_text, time_text
 from flowmoth.incidents import incident
 from flowmoth.incidents.alerts import CONNECTION_FIELDS
 from flowmoth.incidents.census import Census
-from flowmoth.incidents.incident import Incident, Reason
+from flowmoth.incidents.incident import Incident
 from flowmoth.incidents.track import Track
 
 MAX_LISTED = 20

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from flowmoth.features.windows.connection import END_TIME, SERVICE_PORT
+from flowmoth.core.events import END_TIME
+from flowmoth.features.windows.connection import SERVICE_PORT
 from flowmoth.incidents.census import Census
 
 FIRST_SAMPLES = 4

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from flowmoth.core.finding import Reason
 from flowmoth.core.schema import UNKNOWN, Batch
 from flowmoth.core.tally import Tally
 from flowmoth.core.units import amount_text
@@ -14,7 +15,7 @@ from flowmoth.features.windows.counter import FEATURE_SCHEMA, LOOK_BACK_SECONDS
 from flowmoth.fuzzy.inputs import NumberInput
 from flowmoth.fuzzy.rules import Bound, Rule
 from flowmoth.incidents.alerts import LEAD_IN_SECONDS, AlertStream
-from flowmoth.incidents.incident import BUILTIN_FAMILIES, UNUSUAL, Reason
+from flowmoth.incidents.incident import BUILTIN_FAMILIES, UNUSUAL
 
 if TYPE_CHECKING:
     from flowmoth.models.detector import Detector

@@ -7,12 +7,12 @@ from itertools import chain, pairwise
 import numpy as np
 import polars as pl
 
+from flowmoth.core.events import END_TIME
 from flowmoth.core.schema import Batch, FeatureSpec
 from flowmoth.core.splits import fair_quota
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.core.units import time_text
 from flowmoth.errors import InputError
-from flowmoth.features.windows.connection import END_TIME
 from flowmoth.incidents.budget import FEWEST_INCIDENTS, threshold_within
 from flowmoth.incidents.coverage import DAY
 from flowmoth.models.baseline_features import BASELINE_COSTS, notable_score, usual_traffic

@@ -8,8 +8,6 @@ _FROM_PORT, _TO_PORT = pl.col("id.orig_p"), pl.col("id.resp_p")
 _SENT, _RECEIVED = pl.col("orig_bytes"), pl.col("resp_bytes")
 _PACKETS_OUT, _PACKETS_BACK = pl.col("orig_pkts"), pl.col("resp_pkts")
 
-END_TIME = pl.col("ts") + pl.col("duration").fill_null(0.0)
-
 SERVICE_PORT = pl.when(_PROTO == "icmp").then(_FROM_PORT).otherwise(_TO_PORT)
 """What was asked for: the responder's port, or the ICMP type."""
 

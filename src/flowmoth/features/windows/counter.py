@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
+from flowmoth.core.events import END_TIME
 from flowmoth.core.schema import CONNECTION_SCHEMA, Batch, FeatureSpec
 from flowmoth.core.tally import Tally
 from flowmoth.errors import ModelError
@@ -193,7 +194,7 @@ def _inputs(seed: int) -> list[pl.Expr]:
         keys.append(key.alias(f"key {name}"))
     return [
         pl.col("ts"),
-        rows.END_TIME.alias("end"),
+        END_TIME.alias("end"),
         (_SENT + _RECEIVED.fill_null(0)).cast(pl.Float32).alias("size"),
         pl.col("id.orig_p").fill_null(-1).alias("port"),
         *keys,

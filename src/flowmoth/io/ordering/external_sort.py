@@ -12,6 +12,7 @@ from typing import IO
 import numpy as np
 import polars as pl
 
+from flowmoth.core.events import END_TIME
 from flowmoth.errors import OutputError
 
 Traffic = Iterator[tuple[pl.DataFrame, float]]
@@ -25,7 +26,7 @@ _MAX_RUNS = 48  # merged at once, each with one block in memory
 
 
 def end_times(connections: pl.DataFrame) -> np.ndarray:
-    return connections["ts"].to_numpy() + connections["duration"].fill_null(0.0).to_numpy()
+    return connections.select(END_TIME).to_series().to_numpy()
 
 
 def end_order(connections: pl.DataFrame) -> np.ndarray:

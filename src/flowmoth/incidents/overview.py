@@ -1,0 +1,78 @@
+"""The whole result for traffic: incidents, the hosts' stories, and the leads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from flowmoth.core.finding import Reason
+from flowmoth.incidents.incident import Incident
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A candidate that is worth a hunter's look, whether or not it is worth a page."""
+
+    kind: str
+    """The family that it would have as an incident."""
+    host: str
+    peer: str | None
+    """A registered domain or an address. None if there are many."""
+    names: tuple[str, ...]
+    addresses: tuple[str, ...]
+    """The busiest addresses of the other end."""
+    ports: tuple[int, ...]
+    start: float
+    end: float
+    connections: int
+    score: float
+    """From 0 to 1: the detection's confidence."""
+    sub_scores: Mapping[str, float]
+    """The factors of the score: how far each condition holds, and what each exclusion leaves."""
+    reasons: tuple[Reason, ...]
+    incident: str | None = None
+    """The id of the incident that it is part of."""
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items()}
+        return fields | {"reasons": [dict(vars(reason)) for reason in self.reasons]}
+
+
+@dataclass(frozen=True)
+class Link:
+    """A tie between one host's story and another's."""
+
+    host: str
+    text: str
+    """What ties them, as in "also calls example.com" or "reached this host"."""
+
+
+@dataclass(frozen=True)
+class Story:
+    """One home host's incidents."""
+
+    host: str
+    score: float
+    """From 0 to 1: the order in which to look at hosts."""
+    summary: str
+    """Two or three plain sentences."""
+    incidents: tuple[str, ...]
+    """Their ids, in order of time."""
+    start: float
+    end: float
+    links: tuple[Link, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        links = [dict(vars(link)) for link in self.links]
+        return vars(self) | {"incidents": list(self.incidents), "links": links}
+
+
+@dataclass(frozen=True)
+class Overview:
+    incidents: tuple[Incident, ...] = ()
+    """The highest score first."""
+    stories: tuple[Story, ...] = ()
+    """The worst host first. Noise from outside is in no story."""
+    leads: tuple[Lead, ...] = ()
+    """The best few of each kind that are in no incident."""
+    period: tuple[float, float] | None = None
+    """The first and the last time in the traffic."""
