@@ -47,7 +47,7 @@ def measure(connections: int = 1_000_000) -> Iterator[Measurement]:
 
 def _sorted(path: Path, expected: int) -> None:
     traffic = read_traffic([Source(path)], ReadOptions(), Tally())
-    assert sum(len(frame) for frame, _ in traffic) == expected
+    assert sum(len(events) for events in traffic) == expected
 
 
 def _features(path: Path, expected: int) -> None:

@@ -28,7 +28,7 @@ for path in pathlib.Path(sys.argv[1]).iterdir():
     try:
         tally = Tally()
         if path.suffix:
-            rows = sum(len(part) for part, _ in read_traffic([Source(path)], ReadOptions(), tally))
+            rows = sum(len(part) for part in read_traffic([Source(path)], ReadOptions(), tally))
         else:
             rows = len(flowmoth.read(path))
         said = [*tally.unreadable, *tally.warnings]

@@ -54,7 +54,7 @@ def pipe(monkeypatch):
 def next_rows(traffic, count, stop):
     frames = []
     while sum(map(len, frames)) < count:
-        frames.append(next(traffic)[0])
+        frames.append(next(traffic).conn)
     assert not stop.is_set()
     return pl.concat(frames)
 
@@ -83,7 +83,7 @@ def test_a_log_is_followed_through_all_that_happens_to_it(tmp_path, stop):
     with path.open("a") as file:
         file.write(json_lines(zeek_objects()[:1]))
     stop.set()
-    assert sum(len(frame) for frame, _ in traffic) == 1
+    assert sum(len(events) for events in traffic) == 1
     assert tally.total("read") == tally.total("made") == 9
     assert not tally.warnings
 
@@ -128,14 +128,14 @@ def test_a_quiet_pipe_gives_its_rows_and_can_be_stopped(pipe, stop, log, count):
     traffic = live.read_pipe(Source(None), ReadOptions(), Tally(), stop)
     assert next_rows(traffic, count, stop).height == count
     stop.set()
-    assert sum(len(frame) for frame, _ in traffic) == 0
+    assert sum(len(events) for events in traffic) == 0
 
 
 def test_a_pipe_that_breaks_keeps_what_came_before(pipe, stop):
     pipe.write(gzip.compress(zeek_tsv().encode())[:-4])
     pipe.close()
     traffic = live.read_pipe(Source(None), ReadOptions(), tally := Tally(), stop)
-    assert sum(len(frame) for frame, _ in traffic) == 3
+    assert sum(len(events) for events in traffic) == 3
     assert tally.unreadable == ["standard input is a damaged archive, or was cut short"]
 
 
@@ -152,4 +152,4 @@ def test_a_capture_on_a_pipe(pipe, stop, tmp_path):
     pipe.write((tmp_path / "capture").read_bytes())
     pipe.close()
     traffic = live.read_pipe(Source(None), ReadOptions(), Tally(), stop)
-    assert pl.concat(frame for frame, _ in traffic)["id.orig_p"].equals(rows["id.orig_p"])
+    assert pl.concat(events.conn for events in traffic)["id.orig_p"].equals(rows["id.orig_p"])

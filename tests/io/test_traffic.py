@@ -25,7 +25,7 @@ def office():
 def read(paths, tally=None):
     tally = tally or Tally()
     sources = traffic_sources(find_sources(paths, tally), tally)
-    return pl.concat(frame for frame, _ in read_traffic(sources, ReadOptions(), tally))
+    return pl.concat(events.conn for events in read_traffic(sources, ReadOptions(), tally))
 
 
 def test_files_that_overlap_are_merged_whatever_their_order(office, tmp_path):

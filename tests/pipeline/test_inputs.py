@@ -39,10 +39,10 @@ def test_traffic_comes_in_order_of_its_end_with_its_records(log):
     assert batch.labels is None
 
 
-@pytest.mark.parametrize("stop", [None, threading.Event()])
-def test_a_pipe_is_live_only_for_a_caller_who_can_stop_it(log, piped, stop):
-    source = open_inputs(piped, stop=stop)
-    assert source.live == (stop is not None)
+@pytest.mark.parametrize("live", [False, True])
+def test_a_pipe_is_live_only_for_a_caller_who_asks(log, piped, live):
+    source = open_inputs(piped, stop=threading.Event(), live_pipe=live)
+    assert source.live == live
     features = pl.concat(batch.features for batch in source.batches())
     assert_frame_equal(features, flowmoth.read(log).features)
 
@@ -50,13 +50,13 @@ def test_a_pipe_is_live_only_for_a_caller_who_can_stop_it(log, piped, stop):
 def test_a_file_as_standard_input_is_not_live(log, monkeypatch):
     with log.open() as file:
         monkeypatch.setattr(sys, "stdin", file)
-        source = open_inputs("-", stop=threading.Event())
+        source = open_inputs("-", live_pipe=True)
         assert not source.live
         assert sum(map(len, source.batches())) == 3
 
 
 def test_a_pipe_beside_files_is_merged_with_them(log, piped):
-    source = open_inputs([log, piped], stop=threading.Event())
+    source = open_inputs([log, piped], live_pipe=True)
     assert next(source.batches()).context["uid"].to_list() == ["Cb", "Cb", "Ca", "Ca", "Cc", "Cc"]
 
 

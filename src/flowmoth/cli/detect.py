@@ -82,6 +82,7 @@ def detect(
             ignore=ignore,
             follow=follow,
             stop=job.stop,
+            live_pipe=True,
             n_jobs=jobs,
             tally=job.tally,
             progress=job.progress,

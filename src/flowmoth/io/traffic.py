@@ -10,13 +10,14 @@ from typing import Any
 
 import polars as pl
 
+from flowmoth.core.events import Events
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.formats import TRAFFIC_FORMATS, detect_format
 from flowmoth.io.logs.cells import field_key
 from flowmoth.io.logs.reader import LOG_FORMATS, OtherLogError, read_log, read_typed
-from flowmoth.io.ordering.external_sort import Traffic, end_times, sort_connections
+from flowmoth.io.ordering.external_sort import end_times, sort_connections
 from flowmoth.io.sources import Source
 from flowmoth.io.tables.typed import frame_names, open_frame
 
@@ -59,7 +60,9 @@ def read_traffic(
     options: ReadOptions,
     tally: Tally,
     stop: threading.Event | None = None,
-) -> Traffic:
+    *,
+    exact_order: bool = True,
+) -> Iterator[Events]:
     """Read the sources to their end, and give their connections in one exact order."""
     return _in_order(_read_unordered(sources, options, tally, stop))
 
@@ -69,7 +72,7 @@ def lists_connections(frame: Any) -> bool:
     return {"ts", "id_orig_h", "id_resp_h"} <= set(map(field_key, frame_names(frame)))
 
 
-def frame_traffic(frame: Any, options: ReadOptions, tally: Tally) -> Traffic:
+def frame_traffic(frame: Any, options: ReadOptions, tally: Tally) -> Iterator[Events]:
     """The connections in a data frame, read by the same rules as a file."""
     table = open_frame(frame)
     frames = [part for part in read_typed(table, options, tally) if part.height]
@@ -79,9 +82,9 @@ def frame_traffic(frame: Any, options: ReadOptions, tally: Tally) -> Traffic:
     yield from _in_order(frames)
 
 
-def _in_order(frames: Iterable[pl.DataFrame]) -> Traffic:
+def _in_order(frames: Iterable[pl.DataFrame]) -> Iterator[Events]:
     for frame in sort_connections(frames):
-        yield frame, float(end_times(frame[-1:])[0])
+        yield Events(conn=frame, clock=float(end_times(frame[-1:])[0]))
 
 
 def _read_unordered(

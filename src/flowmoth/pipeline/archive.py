@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from flowmoth.cluster import Cluster, ClusterError
+from flowmoth.core.events import Events
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Progress, Tally
 from flowmoth.errors import InputError
@@ -193,7 +194,7 @@ def _judge(
     tally = _SilentTally()
     finder = _PieceFinder(detector, tally)
     frames = _in_batches(sort_connections(_connections(groups, piece, options)), piece)
-    stream = ((frame, float(end_times(frame[-1:])[0])) for frame in frames)
+    stream = (Events(conn=frame, clock=float(end_times(frame[-1:])[0])) for frame in frames)
     judged, rows = [], 0
     for batch in open_traffic(stream, options, tally).batches():
         alerts = finder.push(batch)

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from flowmoth.core.events import Events
 from flowmoth.core.schema import NORMAL, Batch, FeatureSpec, InputKind, ReadOptions, name_key
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
@@ -15,7 +16,6 @@ from flowmoth.io.discovery import each_readable, find_sources
 from flowmoth.io.formats import detect_format
 from flowmoth.io.labels import family_of, map_distinct
 from flowmoth.io.live.streams import follow_logs, may_never_end, read_pipe
-from flowmoth.io.ordering.external_sort import Traffic
 from flowmoth.io.sources import Source
 from flowmoth.io.traffic import frame_traffic, lists_connections, read_traffic, traffic_sources
 
@@ -36,6 +36,10 @@ class Inputs:
     """Whether the input may never end: a followed log, or a pipe."""
     files: Sequence[Source] = ()
     """For traffic that is all in files, which other machines could read instead."""
+    events: Callable[[], Iterator[Events]] = lambda: iter(())
+    """Reads traffic, once, in place of `batches`. No window feature is counted."""
+    events_with_batches: Callable[[], Iterator[tuple[Events, Batch]]] = lambda: iter(())
+    """Reads traffic, once: each step with the window features of its connections."""
 
 
 def open_inputs(
@@ -45,18 +49,24 @@ def open_inputs(
     *,
     follow: bool = False,
     stop: threading.Event | None = None,
+    live_pipe: bool = False,
+    exact_order: bool = True,
 ) -> Inputs:
     """Find the inputs and tell tables from traffic.
 
     With `options.spec`, an InputError names any features that are missing. A table then gives
     exactly those features, and traffic all of its own.
 
-    `follow` keeps reading logs as they grow. Setting `stop` ends live input as if it had reached
-    its end. With neither, traffic on a pipe is read to its end and sorted like a file.
+    `follow` keeps reading logs as they grow. With that or `live_pipe`, traffic on a pipe is given
+    as it comes; otherwise it is read to its end like a file. Setting `stop` ends the input as if
+    it had reached its end.
+
+    Window features need the connections in `exact_order` of their end. Without it, files are only
+    interleaved by time, which is much quicker, and only `events` may be read.
     """
     tally = Tally() if tally is None else tally
     if isinstance(inputs, Batch):
-        return Inputs(inputs.spec.kind, lambda: iter([_conform(inputs, options)]))
+        return _open_batch(inputs, options)
     if _is_frame(inputs):
         return _open_frame(inputs, options, tally)
     paths = input_paths(inputs)
@@ -65,31 +75,60 @@ def open_inputs(
         return open_traffic(stream, options, tally, live=True)
     sources = find_sources(paths, tally)
     traffic = traffic_sources(sources, tally)
-    if (follow or stop) and len(traffic) == 1 and may_never_end(traffic[0]):
+    if (follow or live_pipe) and len(traffic) == 1 and may_never_end(traffic[0]):
         stream = read_pipe(traffic[0], options, tally, stop or threading.Event())
         return open_traffic(stream, options, tally, live=True)
     if traffic:
-        opened = open_traffic(read_traffic(traffic, options, tally, stop), options, tally)
+        stream = read_traffic(traffic, options, tally, stop, exact_order=exact_order)
+        opened = open_traffic(stream, options, tally)
         piped = "-" in paths or any(source.is_pipe for source in traffic)
         return opened if piped else replace(opened, files=traffic)
     return _open_tables(sources, options, tally)
 
 
-def open_traffic(stream: Traffic, options: ReadOptions, tally: Tally, live: bool = False) -> Inputs:
-    """Count the window features of connections that come in order of their end."""
+def open_traffic(
+    stream: Iterator[Events], options: ReadOptions, tally: Tally, live: bool = False
+) -> Inputs:
+    """Offer a stream as it is, or with the window features of its connections."""
+    _check_kind(options.spec, "traffic")
+    # Options that do not fit are refused before anything is read.
+    counter = _window_counter(options, tally) if options.spec or options.drop else None
+
+    def events_with_batches() -> Iterator[tuple[Events, Batch]]:
+        count = counter or _window_counter(options, tally)
+        return ((events, count(events)) for events in stream)
+
+    def batches() -> Iterator[Batch]:
+        return (batch for _, batch in events_with_batches() if live or len(batch))
+
+    return Inputs("traffic", batches, live, (), lambda: stream, events_with_batches)
+
+
+def _window_counter(options: ReadOptions, tally: Tally) -> Callable[[Events], Batch]:
     from flowmoth.features.windows.counter import WindowFeatures
 
-    _check_kind(options.spec, "traffic")
     windows = WindowFeatures(tally, options.spec.windows if options.spec else None)
     spec = _wanted(windows.spec, options)
 
-    def batches() -> Iterator[Batch]:
-        for connections, clock in stream:
-            batch = windows.push(connections)
-            windows.advance(clock)
-            yield replace(batch, spec=spec, features=batch.features[spec.names], clock=clock)
+    def count(events: Events) -> Batch:
+        batch = windows.push(events.conn)
+        if events.clock is not None:
+            windows.advance(events.clock)
+        return replace(batch, spec=spec, features=batch.features[spec.names], clock=events.clock)
 
-    return Inputs("traffic", batches, live)
+    return count
+
+
+def _open_batch(batch: Batch, options: ReadOptions) -> Inputs:
+    opened = Inputs(batch.spec.kind, lambda: iter([_conform(batch, options)]))
+    if batch.spec.kind != "traffic" or batch.context is None:
+        return opened
+    events = Events(conn=batch.context, clock=batch.clock)
+    return replace(
+        opened,
+        events=lambda: iter([events]),
+        events_with_batches=lambda: iter([(events, _conform(batch, options))]),
+    )
 
 
 def read(

@@ -60,6 +60,7 @@ def stream_detections(
     ignore: FilePath | None = None,
     follow: bool = False,
     stop: threading.Event | None = None,
+    live_pipe: bool = False,
     n_jobs: int | None = None,
     tally: Tally | None = None,
     progress: Progress = no_progress,
@@ -72,7 +73,7 @@ def stream_detections(
 
         detector = as_detector(model)
     options = ReadOptions(spec=None if detector is None else detector.spec)
-    source = open_inputs(inputs, options, tally, follow=follow, stop=stop)
+    source = open_inputs(inputs, options, tally, follow=follow, stop=stop, live_pipe=live_pipe)
     if source.files and (cluster := cluster_in_use()):
         from flowmoth.pipeline.archive import spread_alerts
         from flowmoth.pipeline.traffic import group_alerts

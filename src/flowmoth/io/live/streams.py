@@ -12,6 +12,7 @@ from pathlib import Path
 
 import polars as pl
 
+from flowmoth.core.events import Events
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
@@ -44,22 +45,28 @@ def may_never_end(source: Source) -> bool:
         return True
 
 
-def read_pipe(source: Source, options: ReadOptions, tally: Tally, stop: threading.Event) -> Traffic:
+def read_pipe(
+    source: Source, options: ReadOptions, tally: Tally, stop: threading.Event
+) -> Iterator[Events]:
     """The connections of a log or capture on a pipe, until it closes or `stop` is set."""
     format = detect_format(source)
     if format in LOG_FORMATS:
         incoming = _piped_log(source, LogReader(format, source.name, options, tally), tally, stop)
     else:
         incoming = _piped_capture(source, tally, stop)
-    return _reordered(incoming, source.name, tally, stop)
+    return _as_events(_reordered(incoming, source.name, tally, stop))
 
 
 def follow_logs(
     paths: Sequence[str], options: ReadOptions, tally: Tally, stop: threading.Event
-) -> Traffic:
+) -> Iterator[Events]:
     """The connections of logs, from their start and then as they are written, until `stop`."""
     files = list({os.path.realpath(path): _followable(path) for path in paths}.values())
-    return _reordered(_followed(files, options, tally, stop), "the input", tally, stop)
+    return _as_events(_reordered(_followed(files, options, tally, stop), "the input", tally, stop))
+
+
+def _as_events(traffic: Traffic) -> Iterator[Events]:
+    return (Events(conn=frame, clock=clock) for frame, clock in traffic)
 
 
 def _reordered(incoming: Incoming, name: str, tally: Tally, stop: threading.Event) -> Traffic:
