@@ -43,8 +43,8 @@ def test_ignore_list_hides_and_says_so(flowmoth, scan_log, scanner, tmp_path):
     (tmp_path / "ignore.toml").write_text(f'addresses = ["{scanner}"]')
     result = flowmoth("detect", scan_log, "--ignore", tmp_path / "ignore.toml")
     assert result.stdout.startswith("No incidents")
-    assert "The ignore list hid" in result.stdout
-    assert "saw no port scan" not in result.stdout
+    assert "All that was found is hidden" in result.stdout
+    assert "No detection raised" not in result.stdout
 
 
 def test_an_unreadable_file_is_named_and_the_rest_is_reported(flowmoth, scan_log, tmp_path):
@@ -61,7 +61,7 @@ def test_an_unreadable_file_is_named_and_the_rest_is_reported(flowmoth, scan_log
 def test_a_pipe_tells_of_start_and_end_and_sums_up(flowmoth, scan_log):
     text = flowmoth("detect", "-", input=scan_log.read_bytes()).stdout
     assert text.index("started: port scan") < text.index("ended: port scan")
-    assert text.splitlines()[-2] == "1 incident in all"
+    assert "1 incident in all" in text
 
 
 @pytest.mark.parametrize(("number", "follow"), [(signal.SIGINT, False), (signal.SIGTERM, True)])

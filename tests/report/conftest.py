@@ -8,7 +8,8 @@ import pytest
 from flowmoth.core.finding import Reason
 from flowmoth.core.metrics import compare_verdicts
 from flowmoth.core.schema import REASON_SCHEMA
-from flowmoth.incidents.incident import Incident
+from flowmoth.incidents.incident import Detail, Incident
+from flowmoth.incidents.overview import Lead, Link, Overview, Story
 from flowmoth.report.terminal import console, render
 
 _QUIET_BROWSER = [
@@ -103,6 +104,73 @@ def incident():
         return replace(scan, samples=(sample | (sampled or {}),), **changes)
 
     return make
+
+
+@pytest.fixture
+def infection(incident):
+    """A day in which two hosts call one domain, one also tunnels, and an outsider scans."""
+    start = incident().start - 0.25
+    outbound = {"direction": "outbound", "host": "10.0.0.5", "port_count": 1}
+    beacon = incident(
+        {"id.orig_h": "10.0.0.5", "id.resp_h": "198.51.100.7", "id.resp_p": 443},
+        id="beac01",
+        family="beacon",
+        sources=("10.0.0.5", "10.0.0.6"),
+        source_count=2,
+        targets=("198.51.100.7",),
+        ports=(443,),
+        peer="evil.example",
+        names=("cdn.evil.example",),
+        start=start + 7200,
+        end=start + 86_000,
+        score=0.97,
+        reasons=(Reason("1,200 calls to evil.example, about every 60 s"),),
+        filter="ip.addr == 198.51.100.7",
+        techniques=("T1071",),
+        detail=Detail(
+            gaps=(58, 59, 60, 60, 60, 61, 62, 30_000),
+            hours=tuple((start + 3600 * hour, 60) for hour in [*range(2, 12), *range(20, 24)]),
+        ),
+        **outbound,
+    )
+    tunnel = incident(
+        {"id.orig_h": "10.0.0.5", "id.resp_h": "10.0.0.2", "id.resp_p": 53, "proto": "udp"},
+        id="tunn02",
+        family="dns tunnel",
+        sources=("10.0.0.5",),
+        targets=("10.0.0.2",),
+        ports=(53,),
+        protocol="udp",
+        peer="tunnel.example",
+        names=("tunnel.example",),
+        start=start + 3600,
+        end=start + 5400,
+        score=0.95,
+        reasons=(Reason("900 names under tunnel.example"),),
+        filter="dns",
+        techniques=("T1071.004", "T1572"),
+        raised_by=("dns-tunnel",),
+        detail=Detail(sample_names=(f"{'a1' * 30}.{'b2' * 30}.tunnel.example", "c.tunnel.example")),
+        **outbound,
+    )
+    noise = incident(direction="inbound", host="10.0.0.12", score=0.2, detail=Detail(noise=True))
+    tie = "also calls evil.example"
+    stories = (
+        Story(
+            *("10.0.0.5", 0.99, "It tunnels, and then calls evil.example."),
+            *(("tunn02", "beac01"), tunnel.start, beacon.end, (Link("10.0.0.6", tie),)),
+        ),
+        Story(
+            *("10.0.0.6", 0.97, "It calls evil.example."),
+            *(("beac01",), beacon.start, beacon.end, (Link("10.0.0.5", tie),)),
+        ),
+    )
+    lead = Lead(
+        *("upload", "10.0.0.7", "backup.example", ("eu.backup.example",), ("192.0.2.9",), (443,)),
+        *(start, start + 600, 3, 0.4, {"bytes sent": 1.0, "well-known peer": 0.4}),
+        (Reason("80 MB sent to backup.example"),),
+    )
+    return Overview((beacon, tunnel, noise), stories, (lead,), (start, start + 86_400))
 
 
 @pytest.fixture

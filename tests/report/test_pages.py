@@ -5,6 +5,7 @@ import pytest
 from flowmoth.core.tally import Tally
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.incidents.incident import Reason
+from flowmoth.incidents.overview import Overview
 from flowmoth.report.html.evaluation import write_evaluation
 from flowmoth.report.html.findings import write_incidents, write_verdicts
 from flowmoth.report.html.model import write_model, write_rules
@@ -22,8 +23,9 @@ def path(tmp_path):
 @pytest.fixture
 def incidents_page(path, open_report):
     def opened(incidents, about=(), tally=None, **options):
-        total, tally = len(incidents), tally or Tally()
-        write_incidents(path, incidents, total=total, with_model=False, about=about, tally=tally)
+        write_incidents(
+            path, Overview(incidents), with_model=False, about=about, tally=tally or Tally()
+        )
         return open_report(path, **options)
 
     return opened
@@ -96,7 +98,7 @@ def test_ten_thousand_incidents_are_drawn_a_page_at_a_time(incidents_page, incid
 def test_no_incidents_explains_itself_and_owns_up_to_a_partial_read(path):
     tally = Tally(unreadable=["b.pcap is damaged"])
     tally.add("read", "connections", 1234)
-    write_incidents(path, [], total=0, with_model=False, about=(), tally=tally)
+    write_incidents(path, Overview(), with_model=False, about=(), tally=tally)
     html = path.read_text()
     for expected in ("No incidents", "--assume-normal", "1,234 connections", "b.pcap is damaged"):
         assert expected in html

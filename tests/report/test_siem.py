@@ -1,6 +1,7 @@
 """Names, types and values are those of Suricata's etc/schema.json and of the ECS reference."""
 
 import re
+from datetime import UTC, datetime
 
 from flowmoth.incidents.incident import BUILTIN_FAMILIES
 from flowmoth.report.siem import ecs_event, eve_alert
@@ -58,7 +59,7 @@ def test_icmp_has_a_type_and_a_code_and_no_ports(incident):
     eve, ecs = eve_alert(incident(PING)), ecs_event(incident(PING))
     assert (eve["proto"], eve["icmp_type"], eve["icmp_code"]) == ("IPv6-ICMP", 128, 0)
     assert not {"src_port", "dest_port"} & set(eve)
-    assert ecs["network"] == {"transport": "ipv6-icmp"}
+    assert ecs["network"] == {"transport": "ipv6-icmp", "direction": "external"}
     assert "port" not in ecs["source"] | ecs["destination"]
 
 
@@ -81,3 +82,38 @@ def test_ecs_ip_fields_hold_only_addresses(incident):
     event = ecs_event(incident({"id.orig_h": "laptop-7"}, sources=("laptop-7",)))
     assert event["source"] == {"address": "laptop-7", "port": 40000}
     assert event["related"] == {"ip": ["10.0.0.12"]}
+
+
+def test_both_formats_carry_host_names_and_techniques(infection):
+    tunnel = infection.incidents[1]
+    metadata = eve_alert(tunnel)["alert"]["metadata"]
+    assert {name: metadata[f"flowmoth_{name}"] for name in ("host", "direction", "names")} == {
+        "host": ["10.0.0.5"],
+        "direction": ["outbound"],
+        "names": ["tunnel.example"],
+    }
+    assert metadata["mitre_technique_id"] == ["T1071.004", "T1572"]
+    ecs = ecs_event(tunnel)
+    assert metadata["flowmoth_raised_by"] == list(ecs["flowmoth"]["raised_by"]) == ["dns-tunnel"]
+    assert (ecs["host"], ecs["network"]["direction"]) == ({"ip": ["10.0.0.5"]}, "outbound")
+    assert [ecs["destination"]["domain"]] == ecs["related"]["hosts"] == ["tunnel.example"]
+    assert ecs["threat"] == {
+        "framework": "MITRE ATT&CK",
+        "technique": {
+            "id": ["T1071", "T1572"],
+            "name": ["Application Layer Protocol", "Protocol Tunneling"],
+            "subtechnique": {"id": ["T1071.004"]},
+        },
+        "tactic": {"id": ["TA0011"], "name": ["Command and Control"]},
+    }
+
+
+def test_a_technique_that_is_not_known_here_keeps_its_id(incident):
+    threat = ecs_event(incident(techniques=("T9999",)))["threat"]
+    assert threat == {"framework": "MITRE ATT&CK", "technique": {"id": ["T9999"]}}
+    assert "threat" not in ecs_event(incident())
+
+
+def test_ecs_says_when_the_event_was_made(incident):
+    before = datetime.now(UTC).replace(microsecond=0)
+    assert before <= datetime.fromisoformat(ecs_event(incident())["event"]["created"])

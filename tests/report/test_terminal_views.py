@@ -5,9 +5,11 @@ from rich.console import Console
 
 from flowmoth.core.tally import Tally
 from flowmoth.incidents.incident import Reason
+from flowmoth.incidents.overview import Lead, Link, Overview, Story
 from flowmoth.report.evaluation import evaluation_view, precision_by_attack_rate
-from flowmoth.report.incidents import incidents_view, live_view, why_nothing
+from flowmoth.report.leads import leads_view
 from flowmoth.report.outline import Bar
+from flowmoth.report.overview import overview_view
 from flowmoth.report.terminal import render, table
 from flowmoth.report.verdicts import KEPT_OF_A_FAMILY, VerdictSummary, verdicts_view
 
@@ -22,47 +24,20 @@ def summary_of(*frames):
     return summary
 
 
-def test_an_incident_in_full(printed, incident):
-    assert printed(incidents_view([incident()])).splitlines() == [
-        "1 incident",
-        "",
-        "1. port scan  203.0.113.5 -> 10.0.0.12",
-        "   2024-03-04 09:00:00 UTC, 1,200 connections, score 0.93, id a1b2c3",
-        "   - 996 ports on one host in 23 s, 99% unanswered",
-        "   - 996 ports tried in a minute",
-        "   filter ip.addr == 203.0.113.5 && ip.addr == 10.0.0.12",
-        "   uids   CAbc1",
-    ]
-
-
-def test_a_long_reason_wraps_but_a_filter_stays_in_one_piece(printed, incident):
-    long_filter = " || ".join(["ip.addr == 10.0.0.1"] * 8)
-    view = live_view(incident(filter=long_filter, reasons=(Reason("word " * 60),)))
-    assert [line for line in printed(view).splitlines() if len(line) > 80] == [
-        f"   filter {long_filter}"
-    ]
-
-
-def test_every_incident_is_listed_but_only_ten_in_full(printed, incident):
-    many = [incident(sources=(f"10.1.0.{last}",)) for last in range(30)]
-    text = printed(incidents_view(many))
-    assert text.count("filter") == 10
-    assert text.endswith("30. port scan  0.93  10.1.0.29 -> 10.0.0.12  996 tcp ports\n")
-
-
-def test_no_incidents_says_what_was_sought_and_what_to_do(printed):
-    text = " ".join(printed(incidents_view([], why_nothing(False, Tally()))).split())
-    assert "no port scan" in text
-    assert "flowmoth train --assume-normal" in text
-
-
 @pytest.mark.parametrize("colours", [False, True])
 def test_users_text_stays_text(colours, incident, verdicts, evaluation):
     marked = incident(
-        family=HOSTILE, sources=(HOSTILE,), reasons=(Reason(HOSTILE),), filter=HOSTILE
+        family=HOSTILE,
+        sources=(HOSTILE,),
+        reasons=(Reason(HOSTILE),),
+        filter=HOSTILE,
+        peer=f"{HOSTILE}.example",
     )
+    story = Story(HOSTILE, 1, HOSTILE, (marked.id,), 0, 1, (Link(HOSTILE, HOSTILE),))
+    lead = Lead(HOSTILE, HOSTILE, HOSTILE, (), (), (), 0, 1, 1, 1, {HOSTILE: 1}, marked.reasons)
     views = {
-        5: incidents_view([marked, incident()]),
+        10: overview_view(Overview((marked,), (story,)), Tally(losses=[HOSTILE])),
+        5: leads_view([lead]),
         3: verdicts_view(summary_of(verdicts([HOSTILE], text=HOSTILE))),
         4: evaluation_view(evaluation({(HOSTILE, HOSTILE): 1})),
     }

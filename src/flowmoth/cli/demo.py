@@ -40,6 +40,7 @@ def demo(
     with running(writes=[report], quiet=quiet) as job:
         job.progress("simulating an office")
         from flowmoth.core.tally import Tally
+        from flowmoth.incidents.overview import Overview
         from flowmoth.report import demo as views
         from flowmoth.report.html.findings import write_incidents
         from flowmoth.workflows.demo import demo_folder, learn_from_labels, watch_capture
@@ -49,8 +50,7 @@ def demo(
             incidents = watch_capture(folder, seed, tally)
             write_incidents(
                 report,
-                incidents,
-                total=len(incidents),
+                Overview(tuple(incidents)),
                 with_model=False,
                 about=views.ABOUT,
                 tally=tally,

@@ -1,28 +1,25 @@
-"""Sending what `detect` finds to stdout and to a report."""
+"""Sending what `detect`, `incidents` and `hunt` find to stdout and to a report."""
 
-from bisect import insort
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
+from rich.console import RenderableType
 
 from flowmoth.cli.job import Job
 from flowmoth.errors import InputError
 from flowmoth.incidents.incident import Incident
-from flowmoth.report.incidents import (
-    MOST_LISTED,
-    TOLD_IN_FULL,
-    incidents_view,
-    live_view,
-    recap_view,
-    why_nothing,
-)
+from flowmoth.incidents.overview import Lead, Overview
+from flowmoth.report import leads as lead_words
+from flowmoth.report.caveats import not_looked_for
+from flowmoth.report.incidents import live_view
 from flowmoth.report.json_output import json_line, verdict_lines
+from flowmoth.report.overview import overview_view, recap_view, title
 from flowmoth.report.siem import ecs_event, eve_alert
 from flowmoth.report.verdicts import VerdictSummary, verdicts_view
-from flowmoth.report.wording import counted
 from flowmoth.workflows.detect import Detections
 
 if TYPE_CHECKING:
@@ -42,62 +39,77 @@ class Printer:
     report: Path | None
     about: Sequence[tuple[str, str]]
     detector: "Detector | None"
+    by: Literal["incident", "host"] | None = None
+    """By default text opens with the hosts, and the other formats have a line an incident."""
+
+    def __post_init__(self) -> None:
+        if self.by == "host" and self.output_format not in ("text", "json"):
+            raise InputError(
+                f"--format {self.output_format} has an event for each incident; "
+                "for --by host use --format json"
+            )
 
     def print(self, found: Detections) -> None:
         if found.kind == "table" and self.detector is not None:
             self._verdicts(found, self.detector)
-            return
-        incidents, total = self._live(found) if found.live else self._ranked(list(found))
+        elif found.live:
+            self._as_they_come(found)
+            self._sum_up(found.overview(), recap_view)
+        else:
+            for _ in found:
+                pass
+            self.print_overview(found.overview())
+
+    def print_overview(self, overview: Overview) -> None:
+        """Print a finished result, and write its report."""
+        if self.output_format != "text" and self.by != "host":
+            self.job.write(b"".join(map(self._line, overview.incidents)))
+        self._sum_up(overview, overview_view)
+
+    def print_leads(self, leads: Sequence[Lead], period: tuple[float, float] | None) -> None:
+        """Print what `hunt` found, and write its report."""
+        if self.output_format == "text":
+            self.job.show(lead_words.leads_view(leads, period, self.job.tally))
+        else:
+            self.job.write(b"".join(json_line(lead.to_dict()) for lead in leads))
+            self._remark(lead_words.title(leads))
+
+    def _as_they_come(self, incidents: Iterable[Incident]) -> None:
+        """Print each incident as it opens and as it closes."""
+        self.job.progress.close()
+        with self.job.stopping_gently():
+            later = " The hosts come then." if self.by == "host" else ""
+            self.job.say(f"Reading until the input ends or Ctrl-C.{later}")
+            for incident in incidents:
+                if self.output_format == "text":
+                    self.job.show(live_view(incident))
+                elif self.by != "host":
+                    self.job.write(self._line(incident))
+
+    def _sum_up(self, overview: Overview, view: Callable[..., RenderableType]) -> None:
+        tally, with_model = self.job.tally, self.detector is not None
+        if self.output_format == "text":
+            by_host = self.by != "incident"
+            self.job.show(view(overview, tally, with_model=with_model, by_host=by_host))
+        else:
+            if self.by == "host":
+                self.job.write(b"".join(json_line(story.to_dict()) for story in overview.stories))
+            self._remark(title(overview))
         if self.report:
             from flowmoth.report.html.findings import write_incidents
 
             write_incidents(
-                self.report,
-                incidents,
-                total=total,
-                with_model=self.detector is not None,
-                about=self.about,
-                tally=self.job.tally,
+                self.report, overview, with_model=with_model, about=self.about, tally=tally
             )
-
-    def _ranked(self, incidents: list[Incident]) -> tuple[list[Incident], int]:
-        if self.output_format == "text":
-            self.job.show(incidents_view(incidents, self._why_nothing()))
-        else:
-            self.job.write(b"".join(map(self._line, incidents)))
-            self._count(len(incidents))
-        return incidents, len(incidents)
-
-    def _live(self, incidents: Iterable[Incident]) -> tuple[list[Incident], int]:
-        """Print each as it opens and closes, and keep only as many as will be listed at the end."""
-        leading: list[Incident] = []
-        closed, most = 0, MOST_LISTED if self.report else TOLD_IN_FULL
-        self.job.progress.close()
-        with self.job.stopping_gently():
-            self.job.say("Reading until the input ends or Ctrl-C.")
-            for incident in incidents:
-                if self.output_format == "text":
-                    self.job.show(live_view(incident))
-                else:
-                    self.job.write(self._line(incident))
-                if incident.status == "closed":
-                    closed += 1
-                    insort(leading, incident, key=lambda kept: -kept.score)
-                    del leading[most:]
-        if self.output_format == "text":
-            self.job.show(recap_view(leading, closed, self._why_nothing()))
-        else:
-            self._count(closed)
-        return leading, closed
-
-    def _why_nothing(self) -> list[str]:
-        return why_nothing(self.detector is not None, self.job.tally)
 
     def _line(self, incident: Incident) -> bytes:
         return json_line(_RECORDS[self.output_format](incident))
 
-    def _count(self, incidents: int) -> None:
-        self.job.say(counted(incidents, "incident") if incidents else "No incidents")
+    def _remark(self, headline: str) -> None:
+        """What lines of JSON have no place for. The tally has logged each loss as it came."""
+        self.job.say(headline)
+        for sentence in not_looked_for(self.job.tally):
+            self.job.say(sentence, logging.WARNING)
 
     def _verdicts(self, frames: Iterable[pl.DataFrame], detector: "Detector") -> None:
         if self.output_format not in ("text", "json"):
@@ -105,6 +117,8 @@ class Printer:
                 f"--format {self.output_format} needs the addresses and times of a capture or a "
                 "connection log; for a table use --format json"
             )
+        if self.by is not None:
+            raise InputError("--by applies to captures and logs, not to a table")
         summary = VerdictSummary(detector.calibration.false_alarm_rate)
         for verdicts in frames:
             summary.add(verdicts)

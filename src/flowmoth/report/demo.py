@@ -7,8 +7,10 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
+from flowmoth.core.tally import Tally
 from flowmoth.incidents.incident import Incident
-from flowmoth.report.incidents import incidents_view
+from flowmoth.incidents.overview import Overview
+from flowmoth.report.overview import overview_view
 from flowmoth.report.terminal import section, spaced, text, unbroken
 from flowmoth.report.verdicts import alert_view
 from flowmoth.report.wording import percent
@@ -26,7 +28,7 @@ def capture_view(incidents: Sequence[Incident]) -> RenderableType:
                 "Part 1: a capture, no model and no labels",
                 f"An hour in an office of {DESKS} desks, judged by the built-in rules.",
             ),
-            Group(incidents_view(incidents), ""),
+            Group(overview_view(Overview(tuple(incidents)), Tally()), ""),
         ]
     )
 

@@ -1,109 +1,97 @@
 """Incidents in words, and in the terminal."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from flowmoth.core.tally import Tally
 from flowmoth.incidents.incident import Incident
-from flowmoth.report.terminal import bullets, heading, indented, spaced, text, unbroken
-from flowmoth.report.wording import counted, some_of, timestamp
+from flowmoth.report.terminal import bullets, indented, spaced, text, unbroken
+from flowmoth.report.wording import since, some_of
+
+Ranked = Sequence[tuple[int, Incident]]
+"""Incidents, each after its place among all of them."""
 
 TOLD_IN_FULL = 10
-MOST_LISTED = 20_000
-"""In a report. The terminal and JSON list all."""
 _REASONS_SHOWN = 3
 _UIDS_SHOWN = 3
+_NAMES_SHOWN = 3
 _PORTS_NAMED = 2
 
 
-def why_nothing(with_model: bool, tally: Tally) -> list[str]:
-    """What an empty result does and does not mean."""
-    limits = "Attacks inside payloads, and connections that are still open, are not seen."
-    if tally.unreadable:
-        limits = f"Not every file could be read. {limits}"
-    if hidden := tally.total("hidden"):
-        return [f"The ignore list hid {counted(hidden, 'alert')}, and no others remain. {limits}"]
-    if with_model:
-        return [f"Nothing in this traffic is above the model's threshold. {limits}"]
-    return [
-        "The built-in rules saw no port scan, host sweep, flood, password guessing or beacon. "
-        + limits,
-        "To also find what is merely unusual for this network, learn a baseline from clean "
-        "traffic: flowmoth train --assume-normal.",
-    ]
+def family_counts(incidents: Sequence[Incident]) -> str:
+    counts = Counter(incident.family for incident in incidents)
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.most_common())
 
 
-def family_counts(families: Iterable[str]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in Counter(families).most_common())
+def source_label(incident: Incident) -> str:
+    return some_of(incident.sources, incident.source_count, 1)
+
+
+def target_label(incident: Incident) -> str:
+    """A domain says more than its addresses, which may be a proxy's or a resolver's."""
+    if incident.peer and incident.peer not in incident.sources + incident.targets:
+        return incident.peer
+    return some_of(incident.targets, incident.target_count, 1)
 
 
 def parties(incident: Incident, arrow: str = "->") -> str:
-    sources = some_of(incident.sources, incident.source_count, 1)
-    return f"{sources} {arrow} {some_of(incident.targets, incident.target_count, 1)}"
+    return f"{source_label(incident)} {arrow} {target_label(incident)}"
 
 
 def service(incident: Incident) -> str:
     """As in `22/tcp` or `996 tcp ports`."""
     if incident.port_count > _PORTS_NAMED:
         return f"{incident.port_count:,} {incident.protocol} ports"
-    return ", ".join(f"{port}/{incident.protocol}" for port in incident.ports) or incident.protocol
+    services = incident.detail.services[:_PORTS_NAMED] or [
+        f"{port}/{incident.protocol}" for port in incident.ports
+    ]
+    return ", ".join(services) or incident.protocol
 
 
-def incidents_view(incidents: Sequence[Incident], nothing: Sequence[str] = ()) -> RenderableType:
-    """The first few in full, and a line for each of the rest. With none, it says `nothing`."""
-    if not incidents:
-        return spaced([heading("No incidents"), *map(text, nothing)])
-    title = heading(counted(len(incidents), "incident"))
-    if len(incidents) > 1:
-        title += text(f": {family_counts(incident.family for incident in incidents)}", "not bold")
-    ranked = list(enumerate(incidents, 1))
-    full = [_in_full(incident, f"{rank}.") for rank, incident in ranked[:TOLD_IN_FULL]]
-    rest = ranked[TOLD_IN_FULL:]
+def ranked_view(ranked: Ranked, in_full: int = TOLD_IN_FULL) -> RenderableType:
+    """The first few in full, and a line for each of the rest."""
+    full = [incident_view(incident, f"{rank}. ") for rank, incident in ranked[:in_full]]
+    rest = ranked[in_full:]
     hint = f"{len(rest):,} more, with their scores. --report or --format json gives the reasons."
-    return spaced([title, *full, Group(text(hint, "dim"), _in_brief(rest)) if rest else None])
-
-
-def recap_view(leading: Sequence[Incident], total: int, nothing: Sequence[str]) -> RenderableType:
-    """After live input, whose incidents came in order of time: the leading ones, ranked."""
-    if not total:
-        return incidents_view([], nothing)
-    title = heading(f"{counted(total, 'incident')} in all")
-    return Group(title, _in_brief(list(enumerate(leading[:TOLD_IN_FULL], 1))))
+    return spaced([*full, Group(text(hint, "dim"), brief_view(rest)) if rest else None])
 
 
 def live_view(incident: Incident) -> RenderableType:
-    return Group(_in_full(incident, "started:" if incident.status == "open" else "ended:"), "")
+    mark = "started: " if incident.status == "open" else "ended: "
+    return Group(incident_view(incident, mark), "")
 
 
-def _in_full(incident: Incident, mark: str) -> RenderableType:
-    title = Text.assemble(
-        f"{mark} ",
+def incident_title(incident: Incident, mark: str = "") -> Text:
+    return Text.assemble(
+        mark,
         text(incident.family, "bold red"),
         "  ",
         text(parties(incident), "bold"),
         text(f"  {service(incident)}" if incident.port_count <= _PORTS_NAMED else ""),
     )
-    extent = (
-        f"{timestamp(incident.start)} UTC, {counted(incident.connections, 'connection')}, "
-        f"score {incident.score:.2f}, id {incident.id}"
-    )
+
+
+def incident_view(incident: Incident, mark: str = "", margin: int = 0) -> RenderableType:
+    extent = f"{since(incident.start, incident.end)}, score {incident.score:.2f}, id {incident.id}"
     reasons = [reason.text for reason in incident.reasons[:_REASONS_SHOWN]]
-    leads = {
+    names = incident.detail.sample_names or incident.names
+    handles = {
+        "names": "" if names == (target_label(incident),) else _few_names(names),
         "filter": incident.filter,
         "uids": " ".join(incident.uids[:_UIDS_SHOWN]),
         "merged": some_of(incident.merged),
     }
+    inset = " " * (margin + 3)
     return Group(
-        title,
-        indented(Group(text(extent), bullets(reasons)), 3),
-        *(unbroken(f"   {name:<7}{value}", "dim") for name, value in leads.items() if value),
+        indented(incident_title(incident, mark), margin),
+        indented(Group(text(extent), bullets(reasons)), len(inset)),
+        *(unbroken(f"{inset}{name:<7}{value}", "dim") for name, value in handles.items() if value),
     )
 
 
-def _in_brief(ranked: Sequence[tuple[int, Incident]]) -> RenderableType:
+def brief_view(ranked: Ranked) -> RenderableType:
     width = max(len(incident.family) for _, incident in ranked)
     digits = len(str(ranked[-1][0]))
     lines = (
@@ -112,3 +100,12 @@ def _in_brief(ranked: Sequence[tuple[int, Incident]]) -> RenderableType:
         for rank, incident in ranked
     )
     return Group(*map(unbroken, lines))
+
+
+def _few_names(names: Sequence[str], room: int = 66) -> str:
+    """As many as fit a line. A tunnel's names are long, and their ends say whose they are."""
+    shown = [name if len(name) <= room else f"...{name[3 - room :]}" for name in names]
+    fitting = (
+        count for count in range(_NAMES_SHOWN, 0, -1) if len(" ".join(shown[:count])) <= room
+    )
+    return " ".join(shown[: next(fitting)])

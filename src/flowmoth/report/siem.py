@@ -1,29 +1,23 @@
 """Incidents as Suricata EVE alerts and as Elastic Common Schema events."""
 
 import hashlib
+import time
 from collections.abc import Sequence
 from datetime import timedelta
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
 from flowmoth import __version__
+from flowmoth.core.finding import Signature
 from flowmoth.core.schema import UNKNOWN
 from flowmoth.incidents import incident as families
 from flowmoth.incidents.incident import Incident
+from flowmoth.report import attack
 from flowmoth.report.incidents import parties
 from flowmoth.report.wording import moment
 
 ECS_VERSION = "8.11.0"
 _MICROSECOND = timedelta(microseconds=1)
-
-
-class Signature(NamedTuple):
-    id: int
-    """In the range that is reserved for local rules, 1,000,000 to 1,999,999."""
-    category: str
-    """With `priority`, as in Suricata's classification.config. Priority 1 is the highest."""
-    priority: int
-
 
 _SIGNATURES = {
     UNKNOWN: Signature(1_900_000, "Potentially Bad Traffic", 2),
@@ -40,13 +34,13 @@ _LEARNED_IDS = range(1_910_000, 2_000_000)
 _ECS_SEVERITIES = {1: 73, 2: 47, 3: 21}
 _BEYOND_ECS = (
     *("status", "sources", "targets", "source_count", "target_count", "ports", "port_count"),
-    *("connections", "filter", "uids", "merged"),
+    *("connections", "filter", "uids", "merged", "host", "peer", "names", "raised_by"),
 )
 
 
 def eve_alert(incident: Incident) -> dict[str, Any]:
     """EVE allows no further keys, so all else goes where a rule's metadata would: lists of text."""
-    signature, flow = _signature(incident.family), _typical_flow(incident)
+    signature, flow = _signature(incident), _typical_flow(incident)
     ports = {"src_port": flow.source_port, "dest_port": flow.target_port}
     protocol = flow.transport.upper()
     if flow.transport == "icmp":
@@ -58,12 +52,22 @@ def eve_alert(incident: Incident) -> dict[str, Any]:
         "score": [f"{incident.score:.3f}"],
         "connections": [incident.connections],
         "end": [_eve_time(incident.end)],
+        "host": [incident.host] if incident.host else [],
+        "peer": [incident.peer] if incident.peer else [],
+        "direction": [incident.direction],
+        "names": incident.names,
+        "raised_by": incident.raised_by,
         "sources": incident.sources,
         "targets": incident.targets,
         "reasons": [reason.text for reason in incident.reasons],
         "filter": [incident.filter],
         "uids": incident.uids,
         "merged": incident.merged,
+    }
+    # These two keys are those of the Emerging Threats rules, which dashboards already know.
+    labelled = {f"flowmoth_{name}": values for name, values in metadata.items()} | {
+        "mitre_technique_id": incident.techniques,
+        "mitre_tactic_id": attack.tactics(incident.techniques),
     }
     return _without_gaps(
         {
@@ -83,8 +87,8 @@ def eve_alert(incident: Incident) -> dict[str, Any]:
                 "category": signature.category,
                 "severity": signature.priority,
                 "metadata": {
-                    f"flowmoth_{name}": [str(value) for value in values]
-                    for name, values in metadata.items()
+                    name: [str(value) for value in values]
+                    for name, values in labelled.items()
                     if values
                 },
             },
@@ -93,10 +97,12 @@ def eve_alert(incident: Incident) -> dict[str, Any]:
 
 
 def ecs_event(incident: Incident) -> dict[str, Any]:
-    signature, flow = _signature(incident.family), _typical_flow(incident)
+    signature, flow = _signature(incident), _typical_flow(incident)
     has_ports = flow.transport in ("tcp", "udp")
     transport = "ipv6-icmp" if flow.transport == "icmp" and ":" in flow.source else flow.transport
-    return {
+    addresses = dict.fromkeys((incident.host, *incident.sources, *incident.targets))
+    domain = {"domain": incident.names[0]} if incident.names else {}
+    event = {
         "@timestamp": _ecs_time(incident.start),
         "ecs": {"version": ECS_VERSION},
         "message": f"{incident.family}: {parties(incident)}",
@@ -107,6 +113,7 @@ def ecs_event(incident: Incident) -> dict[str, Any]:
             "module": "flowmoth",
             "dataset": "flowmoth.incident",
             "id": incident.id,
+            "created": _ecs_time(time.time()),
             "start": _ecs_time(incident.start),
             "end": _ecs_time(incident.end),
             "duration": (moment(incident.end) - moment(incident.start)) // _MICROSECOND * 1000,
@@ -116,13 +123,36 @@ def ecs_event(incident: Incident) -> dict[str, Any]:
             "reason": "; ".join(reason.text.removesuffix(".") for reason in incident.reasons),
         },
         "source": _ecs_endpoint(flow.source, flow.source_port if has_ports else None),
-        "destination": _ecs_endpoint(flow.target, flow.target_port if has_ports else None),
-        "network": {"transport": transport},
-        "related": {"ip": list(filter(_is_ip, dict.fromkeys(incident.sources + incident.targets)))},
+        "destination": _ecs_endpoint(flow.target, flow.target_port if has_ports else None) | domain,
+        "network": {"transport": transport, "direction": incident.direction},
+        "host": {"ip": [incident.host]} if _is_ip(incident.host) else None,
+        "threat": _ecs_threat(incident.techniques),
+        "related": _without_gaps(
+            {"ip": list(filter(_is_ip, addresses)), "hosts": list(incident.names) or None}
+        ),
         "rule": {"id": str(signature.id), "name": incident.family, "category": signature.category},
         "observer": {"type": "ids", "product": "flowmoth", "version": __version__},
         "flowmoth": {name: getattr(incident, name) for name in _BEYOND_ECS},
     }
+    return _without_gaps(event)
+
+
+def _ecs_threat(techniques: Sequence[str]) -> dict[str, Any] | None:
+    """ECS files a sub-technique, such as T1071.004, under its technique."""
+    if not techniques:
+        return None
+    parents = list(dict.fromkeys(map(attack.parent, techniques)))
+    parts = [technique for technique in techniques if technique not in parents]
+    tactics = attack.tactics(parents)
+    technique = {
+        "id": parents,
+        "name": list(filter(None, map(attack.technique_name, parents))) or None,
+        "subtechnique": {"id": parts} if parts else None,
+    }
+    tactic = {"id": tactics, "name": [attack.TACTICS[id_] for id_ in tactics]} if tactics else None
+    return _without_gaps(
+        {"framework": "MITRE ATT&CK", "technique": _without_gaps(technique), "tactic": tactic}
+    )
 
 
 class _Flow(NamedTuple):
@@ -150,7 +180,10 @@ def _typical_flow(incident: Incident) -> _Flow:
     )
 
 
-def _signature(family: str) -> Signature:
+def _signature(incident: Incident) -> Signature:
+    if incident.detail.signature != Signature():
+        return incident.detail.signature
+    family = incident.family
     learned = Signature(_LEARNED_IDS[_digest(family) % len(_LEARNED_IDS)], "Misc Attack", 2)
     return _SIGNATURES.get(family, learned)
 

@@ -74,6 +74,17 @@ def timestamp(seconds: float) -> str:
     return f"{moment(seconds):%Y-%m-%d %H:%M:%S}"
 
 
+def period_text(start: float, end: float) -> str:
+    """As in `2024-03-04 09:00:00 to 10:00:00 UTC (60 min)`."""
+    first, last = timestamp(start), timestamp(end)
+    return f"{first} to {last.removeprefix(first[:11])} UTC ({duration(end - start)})"
+
+
+def since(start: float, end: float) -> str:
+    """As in `2024-03-04 09:00:00 UTC for 23 s`."""
+    return f"{timestamp(start)} UTC" + (f" for {duration(end - start)}" if end >= start + 1 else "")
+
+
 def some_of(items: Sequence[object], total: int | None = None, most: int = 3) -> str:
     """The first few of `total` items, and how many more there are."""
     shown = ", ".join(map(str, items[:most]))
@@ -84,4 +95,5 @@ def some_of(items: Sequence[object], total: int | None = None, most: int = 3) ->
 def about(inputs: Sequence[str], model: object | None) -> list[tuple[str, str]]:
     """What a report was made from."""
     names = ["standard input" if name == "-" else name for name in inputs]
-    return [("Input", some_of(names)), ("Model", str(model or "the built-in rules"))]
+    judge = ("Model", str(model)) if model else ("Judged by", "the built-in detections")
+    return [("Input", ", ".join(names)), judge]

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -13,6 +13,7 @@ from flowmoth.core.parallel import map_stream
 from flowmoth.core.schema import Batch, InputKind, ReadOptions
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.errors import InputError
+from flowmoth.incidents.overview import Overview
 from flowmoth.pipeline.inputs import Data, Inputs, open_inputs
 
 if TYPE_CHECKING:
@@ -29,9 +30,17 @@ class Detections:
     kind: InputKind
     live: bool
     results: Iterator[Any]
+    _closed: "list[Incident]" = field(default_factory=list)
 
     def __iter__(self) -> Iterator[Any]:
-        return self.results
+        for result in self.results:
+            if self.kind == "traffic" and result.status == "closed":
+                self._closed.append(result)
+            yield result
+
+    def overview(self) -> Overview:
+        """The whole result for traffic, once iteration has ended."""
+        return Overview(tuple(sorted(self._closed, key=lambda incident: -incident.score)))
 
 
 def detect(

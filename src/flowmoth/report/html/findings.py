@@ -8,7 +8,9 @@ from typing import Any
 
 from flowmoth.core.tally import Tally
 from flowmoth.incidents.incident import Incident
+from flowmoth.incidents.overview import Overview
 from flowmoth.report import incidents as words
+from flowmoth.report.caveats import why_nothing
 from flowmoth.report.html.charts import Axis, Chart, Line, linear_axis, time_axis
 from flowmoth.report.html.page import write_page
 from flowmoth.report.outline import Section
@@ -28,6 +30,7 @@ from flowmoth.report.wording import (
 About = Sequence[tuple[str, str]]
 NormalRange = Callable[[str], tuple[float, float]]
 
+MOST_LISTED = 20_000
 _SAMPLE_COLUMNS = (
     "start (UTC)",
     "source",
@@ -52,15 +55,14 @@ _ALERT_COLUMNS = {"#": False, "Family": False, "Row": False, "p-value": False, "
 
 def write_incidents(
     path: str | os.PathLike[str],
-    incidents: Sequence[Incident],
+    overview: Overview,
     *,
-    total: int,
     with_model: bool,
     about: About,
     tally: Tally,
 ) -> None:
-    """`incidents` are the leading ones of `total`, in the order of their rank."""
-    listed = incidents[: words.MOST_LISTED]
+    incidents, total = overview.incidents, len(overview.incidents)
+    listed = incidents[:MOST_LISTED]
     start = min((incident.start for incident in listed), default=0)
     end = max((incident.end for incident in listed), default=0)
     axis = time_axis(start, end)
@@ -71,7 +73,7 @@ def write_incidents(
         title=counted(total, "incident") if incidents else "No incidents",
         about=about,
         tally=tally,
-        nothing=words.why_nothing(with_model, tally),
+        nothing=why_nothing(with_model, tally),
         axis=axis,
         period=f"{timestamp(start)} to {timestamp(end)} UTC",
         note=f"{note}The score orders incidents; it is no probability.",
@@ -88,7 +90,7 @@ def write_verdicts(
     about: About,
     tally: Tally,
 ) -> None:
-    listed = summary.strongest.head(words.MOST_LISTED).iter_rows(named=True)
+    listed = summary.strongest.head(MOST_LISTED).iter_rows(named=True)
     alerts = [_alert(rank, alert, normal_range) for rank, alert in enumerate(listed, 1)]
     note = "The p-value is the chance that a normal row scores as high."
     if len(alerts) < summary.alerts:

@@ -1,0 +1,35 @@
+"""What a result for traffic leaves out, and what an empty one means."""
+
+from flowmoth.core.tally import Tally
+from flowmoth.report.outline import tally_lines
+
+
+def not_looked_for(tally: Tally) -> list[str]:
+    """A sentence for each cause, with the families that it kept from running."""
+    families: dict[str, list[str]] = {}
+    for family, cause in tally.not_run.items():
+        families.setdefault(cause, []).append(family)
+    return [
+        f"Could not look for {', '.join(names)}: {cause.removesuffix('.')}."
+        for cause, names in families.items()
+    ]
+
+
+def partial_result(tally: Tally) -> list[str]:
+    """A sentence for each file passed over and each other way in which an attack may be lost."""
+    causes = (*tally.unreadable, *tally.losses)
+    return [f"Partial result: {cause.removesuffix('.')}." for cause in causes]
+
+
+def why_nothing(with_model: bool, tally: Tally) -> list[str]:
+    """What an empty result does and does not mean."""
+    limit = "Attacks inside payloads are not seen."
+    if hidden := dict(tally_lines(tally)).get("hidden"):
+        return [f"All that was found is hidden: {hidden}. {limit}"]
+    if with_model:
+        return [f"Neither a detection nor the model raised an incident. {limit}"]
+    return [
+        f"No detection raised an incident; flowmoth inspect lists what they look for. {limit}",
+        "To also find what is merely unusual for this network, learn a baseline from clean "
+        "traffic: flowmoth train --assume-normal.",
+    ]
