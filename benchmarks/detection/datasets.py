@@ -8,7 +8,7 @@ import flowmoth
 from benchmarks.harness import public_data
 from flowmoth.core.sampling import bounded_sample
 from flowmoth.core.schema import Batch
-from flowmoth.core.splits import duplicate_groups, row_fingerprints, split_rows
+from flowmoth.core.splits import Ties, duplicate_groups, row_fingerprints, split_rows
 from flowmoth.core.tally import Tally
 from flowmoth.pipeline.labels import labelled_rows
 
@@ -39,7 +39,7 @@ def load(name: str) -> tuple[Batch, Batch]:
     training = read(training_files)
     if not test_files:
         labels = training.labels.rank("dense").to_numpy()
-        kept, held = split_rows(duplicate_groups(training.features), labels, (0.7, 0.3), seed=0)
+        kept, held = split_rows(labels, (0.7, 0.3), 0, Ties(duplicate_groups(training.features)))
         return training.take(kept), training.take(held)
     test = read(test_files)
     copies = np.isin(row_fingerprints(test.features), row_fingerprints(training.features))

@@ -7,8 +7,8 @@ import numpy as np
 import flowmoth
 from benchmarks.detection import contenders
 from benchmarks.detection.datasets import FILES, load, read
+from flowmoth.core.sampling import fair_sample
 from flowmoth.core.schema import NORMAL, Batch
-from flowmoth.core.splits import fair_sample
 from flowmoth.models.calibration import DEFAULT_FALSE_ALARM_RATE, threshold_for
 from flowmoth.models.partition import split_labelled
 

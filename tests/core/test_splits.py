@@ -3,14 +3,8 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flowmoth.core.splits import (
-    duplicate_groups,
-    fair_quota,
-    fair_sample,
-    row_fingerprints,
-    split_rows,
-    time_blocks,
-)
+from flowmoth.core.sampling import fair_quota, fair_sample, proportional_sample
+from flowmoth.core.splits import Ties, deal_folds, duplicate_groups, row_fingerprints, split_rows
 
 
 def test_equal_rows_share_a_group_whatever_their_form():
@@ -29,17 +23,53 @@ def test_fingerprints_tell_columns_apart():
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=200), st.integers(0, 9))
 def test_a_split_keeps_every_row_and_no_group_is_cut(numbers, seed):
     groups = np.array(numbers)
-    parts = split_rows(groups, groups % 3, (0.6, 0.2, 0.2), seed)
+    parts = split_rows(groups % 3, (0.6, 0.2, 0.2), seed, Ties(groups))
     assert sorted(np.concatenate(parts)) == list(range(len(groups)))
     assert sum(len(set(groups[part])) for part in parts) == len(set(groups))
     assert set(groups[parts[0]] % 3) == set(groups % 3)
 
 
-def test_time_blocks_leave_a_gap_after_each_cut():
+def test_no_fold_is_empty_and_classes_are_spread_evenly():
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        groups = np.repeat(np.arange(5), rng.integers(1, 50, 5))
+        assert len(deal_folds(rng.integers(3, size=len(groups)), 5, rng, Ties(groups))) == 5
+    classes = np.repeat(np.arange(7), [50, 20, 1, 1, 1, 1, 1])
+    for training, held in deal_folds(classes, 5, 0):
+        assert (len(training), len(held), (classes[held] == 1).sum()) == (60, 15, 4)
+
+
+def test_blocks_of_time_keep_minutes_whole_and_spread_a_brief_attack():
+    times = np.random.default_rng(0).uniform(0, 86_400, 20_000)
+    classes = (times > 3000) & (times < 3600)
+    for training, held in deal_folds(classes, 5, 0, Ties(times=times)):
+        assert set(times[training] // 60).isdisjoint(times[held] // 60)
+        assert 0 < classes[held].sum() < classes.sum() / 2
+        assert 3000 < len(held) < 5000
+        in_order = np.isin(np.argsort(times), held)
+        assert np.count_nonzero(np.diff(in_order)) <= 12
+
+
+def test_groups_stay_whole_among_blocks_and_rows_without_a_time_are_dealt_too():
+    times, groups = np.arange(1000.0), np.arange(1000) // 7
+    times[:100] = np.nan
+    parts = split_rows(np.zeros(1000), (1, 1), 0, Ties(groups, times))
+    assert set(groups[parts[0]]).isdisjoint(groups[parts[1]])
+    assert sum(map(len, parts)) == 1000
+
+
+def test_a_gap_follows_each_cut():
     times = np.arange(1000.0)[::-1]
-    early, late = time_blocks(times, (0.5, 0.5), gap=20)
-    assert (times[early].min(), times[early].max()) == (0, 499)
-    assert (times[late].min(), times[late].max()) == (520, 999)
+    first, second = split_rows(np.zeros(1000), (1, 1), 0, Ties(times=times), gap=20)
+    assert np.abs(times[first, None] - times[second]).min() == 21
+    assert len(first) + len(second) >= 860
+
+
+def test_a_sample_keeps_rare_classes_and_the_proportions_of_the_rest():
+    classes = np.repeat([0, 1, 2], [80_000, 20_000, 3])
+    counts = np.bincount(classes[proportional_sample(classes, 1000, np.random.default_rng(0))])
+    assert (counts.sum(), counts[2]) == (1000, 3)
+    assert 160 < counts[1] < 240
 
 
 def test_only_the_commonest_classes_are_thinned():

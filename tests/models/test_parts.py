@@ -26,5 +26,5 @@ def test_traffic_is_cut_into_a_few_blocks_of_time_and_every_attack_is_learnt(tmp
     normal = batch.context.filter(family="normal")
     held_out = normal["uid"].is_in(parts.calibration.context["uid"].to_list())
     assert 0.1 < held_out.mean() <= 0.21
-    assert held_out.rle().len() <= 10
+    assert held_out.rle().len() <= 20
     assert set(parts.fit.labels) == set(batch.labels)

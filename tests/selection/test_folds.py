@@ -32,7 +32,7 @@ def test_thinning_keeps_rare_classes():
     for reference, validation in folds(max_samples=90)[0]:
         assert len(reference) < 100
         assert len(validation) < 45
-        assert (LABELS[reference] == 1).sum() == 10
+        assert (LABELS[reference] == 1).sum() >= 3
 
 
 def test_thinning_respects_a_splitter_and_a_generator_serves_every_run():

@@ -14,6 +14,9 @@ NORMAL = "normal"
 """The family of traffic that is no attack."""
 UNKNOWN = "unknown"
 """The family of an alert that resembles no known attack."""
+GROUP, TIME = "group", "time"
+"""Columns of `Batch.context` by which rows are split: a text, and seconds."""
+NO_TIME = "none"
 
 InputKind = Literal["table", "traffic"]
 
@@ -116,7 +119,10 @@ class Batch:
     families: pl.Series | None = None
     """NORMAL or an attack family, such as `dos`. None when no label is known to mean normal."""
     context: pl.DataFrame | None = None
-    """What is never a feature. For traffic, the connection records, in order of their end."""
+    """What is never a feature. For traffic, the connection records, in order of their end.
+
+    For a table that is read without a model, its GROUP and TIME, if it has them.
+    """
     clock: float | None = None
     """For traffic: connections that end before this time are all in, bar late ones."""
 
@@ -164,6 +170,13 @@ class ReadOptions:
     """Columns that are not to be features."""
     spec: FeatureSpec | None = None
     """A model's features. The reader then supplies exactly these, or says which it lacks."""
+    group: str | None = None
+    """A column whose equal values stay on one side of every split."""
+    time: str | None = None
+    """The column by which splits are blocks of time. NO_TIME is for none.
+
+    Without it and without a `group`, a table's own time column serves.
+    """
 
     def __post_init__(self) -> None:
         # From Python, one name or a number may stand where the command line gives a list of texts.
@@ -171,5 +184,6 @@ class ReadOptions:
             given = getattr(self, name)
             texts = map(str, [given] if isinstance(given, str | int) else given)
             object.__setattr__(self, name, tuple(texts))
-        if self.label is not None:
-            object.__setattr__(self, "label", str(self.label))
+        for name in ("label", "group", "time"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, str(getattr(self, name)))

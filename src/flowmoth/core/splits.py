@@ -1,10 +1,21 @@
-"""Splits that keep copies of a row, and connections close in time, on one side."""
+"""The fold dealer: splits that keep copies, groups and rows close in time on one side."""
 
 import hashlib
+import heapq
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
+
+from flowmoth.core.schema import GROUP, NO_TIME, TIME, Batch, ReadOptions
+from flowmoth.errors import InputError
+
+Fold = tuple[np.ndarray, np.ndarray]
+"""Positions of the rows that train and of the rows that are held out."""
+
+_BLOCKS_PER_PART = 4
+_MINUTE = 60.0
 
 
 def row_fingerprints(features: pl.DataFrame) -> np.ndarray:
@@ -40,61 +51,153 @@ def duplicate_groups(features: pl.DataFrame) -> np.ndarray:
     return np.unique(row_fingerprints(features), return_inverse=True)[1]
 
 
+@dataclass(frozen=True)
+class Ties:
+    """What ties rows together, so that a split must not part them."""
+
+    groups: np.ndarray | None = None
+    """Rows that share a value stay on one side."""
+    times: np.ndarray | None = None
+    """Seconds, or NaN. Parts are then made of blocks of time. A group goes with its mean time."""
+
+    @staticmethod
+    def of(batch: Batch) -> "Ties":
+        """The groups and times in a batch's context. A table's groups are otherwise its copies."""
+        context = pl.DataFrame() if batch.context is None else batch.context
+        groups = times = None
+        if GROUP in context:
+            groups = context[GROUP].rank("dense").fill_null(0).to_numpy()
+        elif batch.spec.kind == "table" or batch.context is None:
+            groups = duplicate_groups(batch.features)
+        if TIME in context:
+            times = context[TIME].to_numpy()
+        elif "ts" in context and groups is None:
+            times = (context["ts"] + context["duration"].fill_null(0)).to_numpy()
+        return Ties(groups, times)
+
+    def take(self, rows: np.ndarray) -> "Ties":
+        return Ties(*(None if part is None else part[rows] for part in (self.groups, self.times)))
+
+
+_NO_TIES = Ties()
+
+
+def with_ties(batch: Batch, options: ReadOptions) -> Batch:
+    """Apply `group` and `time` to traffic or a caller's Batch. Table readers do it themselves."""
+    for role, name in ((GROUP, options.group), (TIME, options.time)):
+        context = pl.DataFrame() if batch.context is None else batch.context
+        if name == NO_TIME and role == TIME:
+            if "ts" in context and GROUP not in context:
+                raise InputError("traffic is split by time or by --group: its windows overlap")
+            context = context.drop(TIME, strict=False)
+            batch = replace(batch, context=context if context.width else None)
+        elif name is not None and (name in context or name in batch.features):
+            column = context[name] if name in context else batch.features[name]
+            if role == TIME and not column.dtype.is_numeric():
+                raise InputError(f"--time {name!r} holds no times")
+            column = column.cast(pl.Float64 if role == TIME else pl.String).alias(role)
+            spec = batch.spec.keep(set(batch.spec.names) - {name})
+            context = context.with_columns(column) if context.width else column.to_frame()
+            batch = replace(batch, spec=spec, features=batch.features[spec.names], context=context)
+        elif name is not None and role not in context:
+            names = ", ".join(context.columns or batch.spec.names)
+            raise InputError(f"--{role} {name!r} matches no column; choose from {names}")
+    return batch
+
+
 def split_rows(
-    groups: np.ndarray, strata: np.ndarray | None, shares: Sequence[float], seed: int
+    classes: np.ndarray,
+    shares: Sequence[float],
+    seed: int | np.random.Generator,
+    ties: Ties = _NO_TIES,
+    gap: float = 0.0,
 ) -> list[np.ndarray]:
-    """Positions of the rows in each part, with each stratum's groups dealt out by `shares`.
+    """Positions of the rows in each part, with each class as near to `shares` as the ties allow.
 
-    A group stays whole. The first part gets at least one group of every stratum.
+    Rows within `gap` seconds after a cut in time belong to no part, though a gap never takes more
+    than a quarter of a block's rows.
     """
-    _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
-    stratum_of_group = np.zeros(len(first_rows)) if strata is None else strata[first_rows]
-    edges = np.cumsum(shares)[:-1] / np.sum(shares)
-    order = np.random.default_rng(seed).permutation(len(first_rows))
-    stratum_in_order = np.unique(stratum_of_group, return_inverse=True)[1][order]
-    part_of_group = np.zeros(len(first_rows), int)
-    for stratum in np.unique(stratum_in_order):
-        members = order[stratum_in_order == stratum]
-        progress = np.arange(len(members)) / len(members)
-        part_of_group[members] = np.searchsorted(edges, progress, side="right")
-    part_of_row = part_of_group[group_of_row]
-    return [np.flatnonzero(part_of_row == part) for part in range(len(shares))]
+    if not len(classes):
+        return [np.zeros(0, int) for _ in shares]
+    codes = _numbered(classes)
+    units = np.arange(len(codes)) if ties.groups is None else _numbered(ties.groups)
+    if ties.times is not None:
+        units = _time_blocks(ties.times, units, codes, round(sum(shares) / min(shares)))
+    parts = _deal(units, codes, shares, np.random.default_rng(seed))
+    if gap and ties.times is not None:
+        _clear_gaps(parts, ties.times, gap)
+    return [np.flatnonzero(parts == part) for part in range(len(shares))]
 
 
-def time_blocks(
-    times: np.ndarray, shares: Sequence[float], gap: float, rounds: int = 1
-) -> list[np.ndarray]:
-    """Positions of the rows in each part, as blocks of time that hold about `shares` of the rows.
+def deal_folds(
+    classes: np.ndarray, n_folds: int, seed: int | np.random.Generator, ties: Ties = _NO_TIES
+) -> list[Fold]:
+    """Cross-validation folds. There are fewer if the ties leave too few groups or blocks."""
+    rows = np.arange(len(classes))
+    parts = split_rows(classes, [1] * n_folds, seed, ties)
+    return [(np.delete(rows, part), part) for part in parts if 0 < len(part) < len(rows)]
 
-    The parts take turns `rounds` times. Rows within `gap` seconds after a cut belong to no part,
-    though a gap never takes more than the first quarter of its block's rows.
+
+def _numbered(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _time_blocks(
+    times: np.ndarray, groups: np.ndarray, classes: np.ndarray, fewest: int
+) -> np.ndarray:
+    """A block for each row. Cuts run through all classes, and fall between whole minutes.
+
+    Each class asks for cuts of its own, or a brief attack would lie in one block, and be either
+    never learnt or never tested. A group without a time is a block by itself.
     """
-    order = np.argsort(times, kind="stable")
+    timed = np.isfinite(times)
+    if not timed.any():
+        return groups
+    n_blocks = _BLOCKS_PER_PART * fewest
+    tick = min(_MINUTE, np.ptp(times[timed]) / (10 * n_blocks)) or 1.0
+    with np.errstate(invalid="ignore"):
+        means = np.bincount(groups, np.where(timed, times, 0)) / np.bincount(groups, timed)
+    ticks = np.floor(means / tick)[groups]
+    timed = np.isfinite(ticks)
+    cuts = []
+    for code in np.unique(classes[timed]):
+        own = np.sort(ticks[timed & (classes == code)])
+        count = max(fewest, n_blocks * len(own) // len(ticks))
+        cuts.append(own[np.arange(1, count) * len(own) // count])
+    blocks = np.searchsorted(np.unique(np.concatenate(cuts)), ticks, side="right")
+    return _numbered(np.where(timed, blocks, -1 - groups))
+
+
+def _deal(
+    units: np.ndarray, classes: np.ndarray, shares: Sequence[float], rng: np.random.Generator
+) -> np.ndarray:
+    """A part for each row. Rare classes and large units go first, to the part furthest behind."""
+    part_of_unit = np.full(units.max() + 1, -1)
+    unit_rows = np.bincount(units)
+    totals = [0] * len(shares)
+    for code in np.argsort(np.bincount(classes), kind="stable"):
+        own = units[classes == code]
+        held = np.bincount(part_of_unit[own] + 1, minlength=len(shares) + 1)[1:].tolist()
+        waiting, sizes = np.unique(own[part_of_unit[own] < 0], return_counts=True)
+        order = np.lexsort([rng.random(len(sizes)), -sizes])
+        half = sizes.sum() / max(2 * len(sizes), 1)
+        queue = sorted(((held[p] + half) / s, totals[p] / s, p) for p, s in enumerate(shares))
+        dealt = []
+        for size, rows in np.stack([sizes, unit_rows[waiting]], 1)[order].tolist():
+            part = queue[0][-1]
+            held[part] += size
+            totals[part] += rows
+            share = shares[part]
+            heapq.heapreplace(queue, ((held[part] + half) / share, totals[part] / share, part))
+            dealt.append(part)
+        part_of_unit[waiting[order]] = dealt
+    return part_of_unit[units]
+
+
+def _clear_gaps(parts: np.ndarray, times: np.ndarray, gap: float) -> None:
+    order = np.argsort(times, kind="stable")[: np.isfinite(times).sum()]
     ordered = times[order]
-    turns = np.tile(np.asarray(shares, float), rounds)
-    ends = np.round(np.cumsum(turns) / turns.sum() * len(order)).astype(int)
-    parts: list[list[np.ndarray]] = [[] for _ in shares]
-    for turn, (start, end) in enumerate(zip([0, *ends[:-1]], ends, strict=True)):
-        if start:
-            after_gap = np.searchsorted(ordered, ordered[start - 1] + gap, side="right")
-            start = min(after_gap, start + (end - start) // 4)
-        parts[turn % len(shares)].append(order[start:end])
-    return [np.sort(np.concatenate(blocks)) for blocks in parts]
-
-
-def fair_quota(counts: np.ndarray, total: int) -> int:
-    """The most rows that any one class may keep, if all together are to keep about `total`."""
-    ordered = np.sort(counts).astype(np.int64)
-    smaller_classes = np.cumsum(ordered) - ordered
-    quotas = (total - smaller_classes) // np.arange(len(ordered), 0, -1)
-    binding = quotas[quotas < ordered]
-    return max(1, int(binding[0])) if len(binding) else total
-
-
-def fair_sample(classes: np.ndarray, total: int, rng: np.random.Generator) -> np.ndarray:
-    """Positions of about `total` rows, taken from the commonest classes' surplus only."""
-    names, counts = np.unique(classes, return_counts=True)
-    quota = fair_quota(counts, total)
-    order = rng.permutation(len(classes))
-    kept = [order[classes[order] == name][:quota] for name in names]
-    return np.sort(np.concatenate([order[:0], *kept]))
+    starts = np.flatnonzero(np.diff(parts[order])) + 1
+    for start, end in zip(starts, [*starts[1:], len(order)], strict=False):
+        after_gap = np.searchsorted(ordered, ordered[start - 1] + gap, side="right")
+        parts[order[start : min(after_gap, start + (end - start) // 4)]] = -1

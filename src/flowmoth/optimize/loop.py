@@ -1,15 +1,19 @@
-"""The plain loop round an optimiser."""
+"""The swarm driver: the one loop round an optimiser."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flowmoth.optimize.base import Optimizer
+from flowmoth.optimize.registry import create_optimizer
 
 Objective = Callable[[np.ndarray], ArrayLike]
 """From positions (population_size, n_dims) to their losses (population_size,)."""
+
+Loss = Callable[[np.ndarray, np.ndarray], ArrayLike]
+"""From positions and their cutoffs (see `Optimizer.cutoffs`) to their losses."""
 
 
 class SearchResult(NamedTuple):
@@ -36,3 +40,14 @@ def minimize(
         if on_generation is not None:
             on_generation(optimizer)
     return SearchResult(optimizer.best_position.copy(), optimizer.best_loss, np.array(history))
+
+
+def run_swarm(
+    name: str,
+    loss: Loss,
+    on_generation: Callable[[Optimizer], object] | None = None,
+    **parameters: Any,
+) -> SearchResult:
+    """One whole search by the optimiser that `create_optimizer(name, **parameters)` builds."""
+    optimizer = create_optimizer(name, **parameters)
+    return minimize(lambda asked: loss(asked, optimizer.cutoffs()), optimizer, on_generation)

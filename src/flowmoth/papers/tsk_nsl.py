@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.tree import DecisionTreeClassifier
 
-from flowmoth.core.splits import fair_sample, split_rows
+from flowmoth.core.sampling import fair_sample
+from flowmoth.core.splits import split_rows
 from flowmoth.errors import InputError
 from flowmoth.fuzzy.classifier import TSKClassifier
 from flowmoth.fuzzy.genetic import GeneticSettings
@@ -89,7 +90,7 @@ def _count_hits(task: tuple[Any, np.ndarray], train: Rows, test: Rows) -> np.nda
 
 def _run(settings: Settings) -> Result:
     train, test = _read(settings, datasets.NSL_TRAIN), _read(settings, datasets.NSL_TEST)
-    folds = split_rows(np.arange(len(train[1])), train[1], [1] * _FOLDS, settings.seed)
+    folds = split_rows(train[1], [1] * _FOLDS, settings.seed)
     folds, models = folds[: settings.pick(_FOLDS, 1, 1)], _models(settings)
     tasks = [(model, fold) for model in models.values() for fold in folds]
     hits = settings.map(partial(_count_hits, train=train, test=test), tasks, "fitting rules")

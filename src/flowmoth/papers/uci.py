@@ -97,7 +97,7 @@ def _classes(batch: Batch) -> np.ndarray:
 
 
 def _folds(classes: np.ndarray, count: int, seed: int) -> list[np.ndarray]:
-    return split_rows(np.arange(len(classes)), classes, [1] * count, seed)
+    return split_rows(classes, [1] * count, seed)
 
 
 def _search_fold(

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from flowmoth.core.events import END_TIME
+from flowmoth.core.sampling import fair_quota
 from flowmoth.core.schema import Batch, FeatureSpec
-from flowmoth.core.splits import fair_quota
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.core.units import time_text
 from flowmoth.errors import InputError

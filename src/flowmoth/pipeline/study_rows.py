@@ -9,24 +9,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from flowmoth.core.memory import detached
+from flowmoth.core.sampling import bounded_sample
 from flowmoth.core.schema import NORMAL, Batch
-from flowmoth.core.splits import duplicate_groups, row_fingerprints
+from flowmoth.core.splits import Ties, row_fingerprints, split_rows
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.labels import listing
-from flowmoth.selection.study.rows import (
-    RARE_CLASS_ROWS,
-    Dataset,
-    deal_folds,
-    lowest_lots,
-    place_in_class,
-)
+from flowmoth.selection.study.rows import Dataset
 from flowmoth.selection.study.settings import Settings
 
 CLASS_KINDS = ("label", "family", "binary")
 
-_TIME_BLOCKS_PER_FOLD = 4
 _MOST_HINTED = 30
 _UNLABELLED_ADVICE = "; `Background` or `Unknown` is a class only if given to --normal-label"
 
@@ -35,24 +28,36 @@ def study_rows(
     batches: Iterable[Batch], classes: str, settings: Settings, tally: Tally
 ) -> tuple[Dataset, dict[str, Any]]:
     """The rows of the study, and the facts about them that its result states."""
-    rng = np.random.default_rng([settings.seed, 0])
-    batch, rows_read, digest = _sample(_classed(batches, classes, tally), settings.max_rows, rng)
+    digest = hashlib.sha256()
+    classed = _hashed(_classed(batches, classes, tally), digest)
+    sample = bounded_sample(classed, settings.seed, settings.max_rows)
+    batch, rows_read = sample.batch, sample.rows_read
+    digest.update(json.dumps(batch.spec.names).encode())
     names, codes, counts = _class_numbers(batch)
     if len(batch) < rows_read:
         tally.note(
             f"a random sample of {len(batch):,} of the {rows_read:,} rows is used: "
             "raise --max-rows for more"
         )
-    groups = _groups(batch, settings, tally)
-    _check(names, counts, len(np.unique(groups)), settings, tally)
-    folds = deal_folds(groups, codes, settings.folds, rng)
+    ties = Ties.of(batch)
+    if ties.times is not None:
+        tally.note("rows close in time are alike, so folds are blocks of time")
+    n_groups = len(batch) if ties.groups is None else len(np.unique(ties.groups))
+    if copies := len(batch) - n_groups:
+        tally.note(f"copies of a row stay on one side of every split ({copies:,} are repeats)")
+    _check(names, counts, n_groups, settings, tally)
+    folds = np.zeros(len(batch), int)
+    for fold, rows in enumerate(split_rows(codes, [1] * settings.folds, settings.seed, ties)):
+        if not len(rows):
+            raise InputError(f"the rows have too few different times for {settings.folds} folds")
+        folds[rows] = fold
     facts = {
         "rows_read": rows_read,
         "rows": len(batch),
         "classes": dict(zip(names.tolist(), counts.tolist(), strict=True)),
-        "data_sha256": digest,
+        "data_sha256": digest.hexdigest(),
     }
-    return Dataset(batch.spec, batch.features, codes, groups, folds), facts
+    return Dataset(batch.spec, batch.features, codes, ties, folds), facts
 
 
 def _classed(batches: Iterable[Batch], classes: str, tally: Tally) -> Iterator[Batch]:
@@ -72,8 +77,7 @@ def _classed(batches: Iterable[Batch], classes: str, tally: Tally) -> Iterator[B
             if classes == "binary":
                 labels = labels.replace_strict({NORMAL: NORMAL}, default="attack")
             labelled = True
-            times = None if last.context is None else last.context.select("ts")
-            yield Batch(last.spec, last.features, labels, context=times).take(known)
+            yield replace(last, labels=labels, families=None).take(known)
     if not labelled:
         raise InputError(f"the input has no labels{_advice(last)}")
 
@@ -87,36 +91,12 @@ def _advice(batch: Batch | None) -> str:
     return f": give their column's name or number to --label{hint}"
 
 
-def _sample(
-    batches: Iterable[Batch], max_rows: int, rng: np.random.Generator
-) -> tuple[Batch, int, str]:
-    """A sample, the number of all rows and their hash. None depends on how the rows were saved."""
-    digest = hashlib.sha256()
-    held: list[Batch] = []
-    lots = np.zeros(0)
-    rows_read = 0
+def _hashed(batches: Iterable[Batch], digest: Any) -> Iterator[Batch]:
+    """The batches, with their rows added to a hash that does not depend on how they were saved."""
     for batch in batches:
-        labels = pl.DataFrame({"label": batch.labels})
-        digest.update(
-            np.stack([row_fingerprints(batch.features), row_fingerprints(labels)], 1).tobytes()
-        )
-        rows_read += len(batch)
-        held.append(batch)
-        lots = np.append(lots, rng.random(len(batch)))
-        if len(lots) > 4 * max_rows:
-            joined = Batch.concat(held)
-            kept = place_in_class(lots, _class_numbers(joined)[1]) < RARE_CLASS_ROWS
-            kept[np.argsort(lots)[:max_rows]] = True
-            held, lots = [_detached_rows(joined.take(kept))], lots[kept]
-    joined = Batch.concat(held)
-    digest.update(json.dumps(joined.spec.names).encode())
-    sample = joined.take(lowest_lots(lots, _class_numbers(joined)[1], max_rows))
-    return sample, rows_read, digest.hexdigest()
-
-
-def _detached_rows(batch: Batch) -> Batch:
-    labels = detached(pl.DataFrame({"label": batch.labels})).to_series()
-    return replace(batch, features=detached(batch.features), labels=labels)
+        parts = batch.features, pl.DataFrame({"label": batch.labels})
+        digest.update(np.stack([row_fingerprints(part) for part in parts], 1).tobytes())
+        yield batch
 
 
 def _class_numbers(batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -124,17 +104,6 @@ def _class_numbers(batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     labels = pl.Series(batch.labels)
     codes = labels.rank("dense").to_numpy().astype(int) - 1
     return labels.unique().sort().to_numpy(), codes, np.bincount(codes)
-
-
-def _groups(batch: Batch, settings: Settings, tally: Tally) -> np.ndarray:
-    if batch.context is not None:
-        tally.note("connections close in time share their windows, so folds are blocks of time")
-        places = batch.context["ts"].rank("ordinal").to_numpy().astype(int) - 1
-        return places * (_TIME_BLOCKS_PER_FOLD * settings.folds) // len(batch)
-    groups = duplicate_groups(batch.features)
-    if copies := len(batch) - (groups.max() + 1):
-        tally.note(f"copies of a row stay on one side of every split ({copies:,} are repeats)")
-    return groups
 
 
 def _check(

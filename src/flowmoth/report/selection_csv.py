@@ -1,11 +1,8 @@
 """The result of `select` as one CSV table, whose `kind` column says what each row is."""
 
-import csv
-import io
-import re
 from typing import Any
 
-from flowmoth.report.wording import printable
+from flowmoth.report.tabular import csv_table
 
 _COLUMNS = (
     *("kind", "name", "selected", "frequency", "weight", "mutual_information", "size"),
@@ -13,8 +10,6 @@ _COLUMNS = (
     *("difference", "margin", "p_value", "p_adjusted", "value"),
 )
 _FACTS = ("runs", "folds", "complete", "seed", "rows_read", "rows", "data_sha256")
-# A spreadsheet may split at a semicolon too, and would then run what follows it.
-_FORMULA = re.compile(r"""(?:^|(?<=;))(?=[\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])""")
 
 
 def selection_csv(result: dict[str, Any]) -> bytes:
@@ -34,14 +29,4 @@ def selection_csv(result: dict[str, Any]) -> bytes:
             for name, value in values.items()
         ),
     ]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_COLUMNS)
-    writer.writerows([_cell(row.get(column)) for column in _COLUMNS] for row in rows)
-    return text.getvalue().encode()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return _FORMULA.sub("'", printable(value)) if isinstance(value, str) else value
+    return csv_table(_COLUMNS, (map(row.get, _COLUMNS) for row in rows)).encode()

@@ -9,12 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowmoth.core.parallel import map_threads, thread_count
+from flowmoth.core.splits import Fold
 from flowmoth.errors import FlowmothError
 from flowmoth.neighbors.checks import checked_count, checked_labels, checked_rows
 from flowmoth.neighbors.vote import NeighborVote, VoteLoss
-
-Fold = tuple[np.ndarray, np.ndarray]
-"""Positions of the reference rows and of the validation rows."""
 
 # Far above rounding in a sum of losses, so that a loss equal to its cutoff is never cut.
 _SLACK = 1e-9

@@ -9,16 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from flowmoth.core.parallel import map_runs, thread_count
+from flowmoth.core.splits import Fold
 from flowmoth.errors import FlowmothError
 from flowmoth.neighbors.checks import checked_count
 from flowmoth.neighbors.columns import class_numbers
-from flowmoth.optimize.loop import SearchResult, minimize
-from flowmoth.optimize.registry import create_optimizer
+from flowmoth.optimize.loop import Loss, SearchResult, run_swarm
 from flowmoth.selection.folds import folds_of_runs
-from flowmoth.selection.objectives import Fold
-
-Loss = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From positions and their cutoffs to losses."""
 
 LossMaker = Callable[[list[Fold], int, int], Loss]
 """From a run's folds, seed and threads to its loss. It may travel to another machine."""
@@ -35,9 +31,8 @@ class _Run:
 
 
 def _search(run: _Run) -> SearchResult:
-    optimizer = create_optimizer(run.optimizer, seed=run.seed, **run.settings)
     loss = run.make_loss(run.folds, run.seed, run.threads)
-    return minimize(lambda positions: loss(positions, optimizer.cutoffs()), optimizer)
+    return run_swarm(run.optimizer, loss, seed=run.seed, **run.settings)
 
 
 class SwarmEstimator(BaseEstimator):

@@ -7,8 +7,8 @@ from sklearn.base import clone
 from sklearn.metrics import check_scoring
 
 from flowmoth.core.parallel import map_threads
+from flowmoth.core.splits import Fold
 from flowmoth.neighbors.columns import take_columns, take_rows
-from flowmoth.selection.objectives import Fold
 
 
 class ScoredMasks:

@@ -13,14 +13,15 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import check_array, check_consistent_length, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from flowmoth.core.splits import Fold
 from flowmoth.errors import FlowmothError
 from flowmoth.neighbors.checks import LARGEST
 from flowmoth.neighbors.classifier import FeatureWeightedKNNClassifier
 from flowmoth.neighbors.columns import Columns, as_table, is_frame, take_columns
+from flowmoth.optimize.loop import Loss
 from flowmoth.selection.consensus import consensus_mask
-from flowmoth.selection.objectives import Fold, MaskObjective
+from flowmoth.selection.objectives import MaskObjective
 from flowmoth.selection.runs import (
-    Loss,
     LossMaker,
     SwarmEstimator,
     centered,

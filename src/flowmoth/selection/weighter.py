@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from flowmoth.core.splits import Fold
 from flowmoth.errors import FlowmothError
 from flowmoth.neighbors.columns import Columns, as_table
+from flowmoth.optimize.loop import Loss
 from flowmoth.selection.consensus import consensus_weights
-from flowmoth.selection.objectives import Fold, WeightObjective
-from flowmoth.selection.runs import Loss, SwarmEstimator, classes_to_separate, standardized
+from flowmoth.selection.objectives import WeightObjective
+from flowmoth.selection.runs import SwarmEstimator, classes_to_separate, standardized
 
 # A weight is a position to this power. Many noisy columns are harmless only at weights hundreds
 # of times below the rest, which a swarm on a linear scale seldom tries.

@@ -24,6 +24,7 @@ from flowmoth.io.tables.header import is_totals
 from flowmoth.io.tables.published import UNSW
 from flowmoth.io.tables.survey import MAX_LABELS, Sample, choose_features
 from flowmoth.io.tables.table import Block, Table
+from flowmoth.io.tables.ties import TieColumns
 from flowmoth.io.tables.typed import open_frame, open_parquet
 from flowmoth.io.tables.workbook import open_workbook
 
@@ -103,7 +104,7 @@ def _survey(tables: list[Columns], options: ReadOptions, tally: Tally) -> "_Read
         tally.note(f"recognised as {main.published.title}")
     if options.label is None and sample.label and not main.published:
         _settle_guessed_label(sample, tally)
-    spec = choose_features(main, sample, options, tally)
+    spec, ties = choose_features(main, sample, options, tally)
     if sample.label is not None:
         words.check_normal_labels(sample.labels, options.normal_labels)
     elif options.normal_labels:
@@ -112,7 +113,7 @@ def _survey(tables: list[Columns], options: ReadOptions, tally: Tally) -> "_Read
         )
     has_normal = any(words.is_normal(text, options.normal_labels) for text in sample.labels)
     has_families = has_normal or main.published is not None
-    return _Reader(spec, options, tally, sample.label is not None, has_families)
+    return _Reader(spec, options, tally, sample.label is not None, has_families, ties)
 
 
 def _settle_guessed_label(sample: Sample, tally: Tally) -> None:
@@ -157,6 +158,7 @@ class _Reader:
     tally: Tally
     has_labels: bool = True
     has_families: bool = True
+    ties: TieColumns = field(default_factory=TieColumns)
     _spellings: dict[str, str] = field(default_factory=dict)
 
     def batches(self, columns: Columns) -> Iterator[Batch]:
@@ -179,7 +181,7 @@ class _Reader:
                 else read_categories(name, block.column(place), self.tally)
                 for name, place in positions.items()
             }
-            batch = Batch(self.spec, pl.DataFrame(features))
+            batch = Batch(self.spec, pl.DataFrame(features), context=self.ties.read(columns, block))
             self.tally.add("read", "rows", len(batch))
             yield batch if label is None else self._labelled(batch, columns, block, label)
 

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from flowmoth.core.schema import Feature, FeatureSpec, ReadOptions
+from flowmoth.core.schema import NO_TIME, Feature, FeatureSpec, ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.labels import is_normal, is_unlabelled, label_key, listing, map_distinct
 from flowmoth.io.tables import leaks
 from flowmoth.io.tables.cells import category_text, is_missing, is_number, parse_number
 from flowmoth.io.tables.columns import Columns, label_name
-from flowmoth.io.tables.published import COPY, SECOND_LABEL
+from flowmoth.io.tables.published import COPY, SECOND_LABEL, TIME
 from flowmoth.io.tables.table import BLOCK_CELLS
+from flowmoth.io.tables.ties import TieColumns
 
 MAX_LABELS = 1_000
 
@@ -69,15 +70,17 @@ class Sample:
 
 def choose_features(
     columns: Columns, sample: Sample, options: ReadOptions, tally: Tally
-) -> FeatureSpec:
-    """The features among the columns. Those left out are named in the tally, with the reason."""
+) -> tuple[FeatureSpec, TieColumns]:
+    """The features, and the columns to split by. The tally says why others are left out."""
     if len(sample.labels) > MAX_LABELS:
         raise InputError(
             f"the label column {sample.label!r} has more than {MAX_LABELS:,} different values, "
             "so it holds no classes: name another with --label"
         )
-    rows = {column.name: column for column in pl.concat(sample.parts, how="diagonal")}
-    dropped = {columns.require(name, "--drop") for name in options.drop}
+    rows = pl.concat(sample.parts, how="diagonal")
+    given = [("--group", options.group), ("--time", options.time != NO_TIME and options.time)]
+    given += [("--drop", name) for name in options.drop]
+    dropped = {columns.require(name, flag): f"given to {flag}" for flag, name in given if name}
     features: dict[str, Feature] = {}
     guessed: dict[str, pl.Series] = {}
     left_out = defaultdict(list)
@@ -85,7 +88,7 @@ def choose_features(
         if name == sample.label:
             continue
         known = columns.published and columns.published.feature(name)
-        why = "given to --drop" if position in dropped else _why_by_name(columns, name, bool(known))
+        why = dropped.get(position) or _why_by_name(columns, name, bool(known))
         if not why and known:
             features[name] = known
             continue
@@ -104,7 +107,8 @@ def choose_features(
     if not features:
         reasons = "; ".join(f"{listing(names)} ({why})" for why, names in left_out.items())
         raise InputError(f"{columns.table.name} has no column that can be a feature: {reasons}")
-    return FeatureSpec(tuple(features.values()))
+    ties = TieColumns.choose(columns, rows, left_out[TIME], options, tally)
+    return FeatureSpec(tuple(features.values())), ties
 
 
 def _why_by_name(columns: Columns, name: str, known: bool) -> str | None:

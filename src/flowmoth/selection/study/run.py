@@ -3,15 +3,13 @@
 import math
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from flowmoth.optimize.loop import SearchResult, minimize
-from flowmoth.optimize.registry import create_optimizer
+from flowmoth.optimize.loop import Loss, SearchResult, run_swarm
 from flowmoth.selection.study.classifiers import CLASSIFIERS, LEVEL_BITS, LEVELS, Choice
 from flowmoth.selection.study.rows import Dataset, Rows
 from flowmoth.selection.study.settings import Settings
@@ -178,18 +176,13 @@ class _Searcher:
                 best, lowest = choice, loss
         return best, len(tried), [float(lowest)]
 
-    def _search(
-        self, name: str, losses: Callable[[np.ndarray, np.ndarray], np.ndarray], **space: Any
-    ) -> SearchResult:
-        optimizer = create_optimizer(
+    def _search(self, name: str, loss: Loss, **space: Any) -> SearchResult:
+        return run_swarm(
             name,
+            loss,
+            self._deadline.check,
             population_size=self._settings.population_size,
             n_generations=self._settings.n_generations,
             seed=self._swarm_seed,
             **space,
-        )
-        return minimize(
-            lambda positions: losses(positions, optimizer.cutoffs()),
-            optimizer,
-            self._deadline.check,
         )

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from flowmoth.core.sampling import proportional_sample
+from flowmoth.core.splits import deal_folds
 from flowmoth.selection.objectives import MaskObjective, WeightObjective
 from flowmoth.selection.study.classifiers import CLASSIFIERS, Choice
-from flowmoth.selection.study.rows import Rows, deal_folds, lowest_lots
+from flowmoth.selection.study.rows import Rows
 from flowmoth.selection.study.settings import Settings
 
 INNER_FOLDS = 3
@@ -17,18 +19,14 @@ class Validation:
     """Every method of a run gets the same rows and folds, which pairs their results."""
 
     def __init__(self, visible: Rows, settings: Settings, rng: np.random.Generator) -> None:
-        lots = rng.random(len(visible.classes))
-        # A row from each of several groups, so that no inner fold is without reference rows.
-        firsts = np.unique(visible.groups, return_index=True)[1]
-        lots[rng.permutation(firsts)[:INNER_FOLDS]] = -1
-        self._rows = rows = visible.take(lowest_lots(lots, visible.classes, settings.search_rows))
+        rows = visible.take(proportional_sample(visible.classes, settings.search_rows, rng))
+        self._rows = rows
         self._settings = settings
         self.varying = np.ptp(rows.values, axis=0) > 0
-        dealt = deal_folds(rows.groups, rows.classes, INNER_FOLDS, rng)
-        self._folds = [
-            (np.flatnonzero(dealt != fold), np.flatnonzero(dealt == fold))
-            for fold in np.unique(dealt)
-        ]
+        # A sample that lies in one group can only be judged row by row.
+        self._folds = deal_folds(rows.classes, INNER_FOLDS, rng, rows.ties) or deal_folds(
+            rows.classes, INNER_FOLDS, rng
+        )
         self._known: dict[tuple[bytes, tuple[int, ...]], float] = {}
         if settings.classifier == "knn":
             self._votes = self._vote_loss(MaskObjective, size_penalty=settings.size_penalty)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from flowmoth.core.splits import duplicate_groups, fair_sample
+from flowmoth.core.sampling import fair_sample
+from flowmoth.core.splits import duplicate_groups
 from flowmoth.features.encoding import Encoder
 from flowmoth.models.scorers.neighbors.scorer import (
     METRIC,

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from flowmoth.core.parallel import map_runs
-from flowmoth.core.splits import duplicate_groups, fair_sample
+from flowmoth.core.sampling import fair_sample
+from flowmoth.core.splits import duplicate_groups
 from flowmoth.core.tally import Progress
 from flowmoth.models.scorers.neighbors.scorer import METRIC, Contrast
 from flowmoth.models.scorers.protocol import Rows
 from flowmoth.neighbors.search import NeighborSearch
-from flowmoth.optimize.loop import SearchResult, minimize
-from flowmoth.optimize.registry import create_optimizer
+from flowmoth.optimize.loop import SearchResult, run_swarm
 from flowmoth.selection.consensus import consensus_mask, consensus_weights
 
 _NORMAL_FLOOR = 0.2
@@ -152,8 +152,9 @@ def _fly(
             return trial.loss(start * position) + SIZE_PENALTY * position.mean()
         return trial.loss(_weights(start, position))
 
-    optimizer = create_optimizer(
+    return run_swarm(
         "pmfo",
+        lambda positions, _: [loss(position) for position in positions],
         n_dims=len(start),
         bounds=(-1, 1),
         binary=run.binary,
@@ -162,4 +163,3 @@ def _fly(
         seed=run.seed,
         initial=heaviest if run.binary else np.zeros(len(start)),
     )
-    return minimize(lambda positions: [loss(position) for position in positions], optimizer)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from flowmoth.core.splits import fair_sample
+from flowmoth.core.sampling import fair_sample
 from flowmoth.core.tally import Progress
 from flowmoth.models.scorers.neighbors.references import labelled_scorer
 from flowmoth.models.scorers.neighbors.scorer import NeighborScorer

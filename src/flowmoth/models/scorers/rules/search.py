@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from flowmoth.core.parallel import map_threads
+from flowmoth.core.splits import deal_folds
 from flowmoth.core.tally import Progress
 from flowmoth.fuzzy.growth import BinnedExamples, Grower
-from flowmoth.optimize.loop import minimize
-from flowmoth.optimize.registry import create_optimizer
+from flowmoth.optimize.loop import run_swarm
 
 _POPULATION, _GENERATIONS = 20, 20
 _GROWING_ROWS = 5000
@@ -43,21 +43,18 @@ def search_features(
 
     # A few features have few subsets, and a few generations visit them all.
     generations = min(_GENERATIONS, 2 ** len(varying) // _POPULATION + 1)
-    optimizer = create_optimizer(
+    found = run_swarm(
         "pmfo",
+        lambda masks, _: list(map_threads(loss, masks, n_jobs)),
+        lambda swarm: progress(
+            "Choosing features", np.interp(swarm.progress, (0, 1), _PROGRESS_SPAN)
+        ),
         n_dims=len(varying),
         binary=True,
         population_size=_POPULATION,
         n_generations=generations,
         initial=np.ones(len(varying)),
         seed=int(rng.integers(2**31)),
-    )
-    found = minimize(
-        lambda masks: list(map_threads(loss, masks, n_jobs)),
-        optimizer,
-        lambda _: progress(
-            "Choosing features", np.interp(optimizer.progress, (0, 1), _PROGRESS_SPAN)
-        ),
     )
     return varying[found.position > 0], found.history
 
@@ -66,12 +63,9 @@ def with_best_cost(
     grower: Grower, examples: BinnedExamples, rng: np.random.Generator, n_jobs: int | None
 ) -> Grower:
     """The grower with the cost of a condition that suits these rows: noisy labels need more."""
-    order = rng.permutation(len(examples.classes))
-    needed = -(-_ENOUGH_HELD_OUT_ROWS * _FOLDS // len(order))
-    folds = [
-        (examples.take(np.setdiff1d(order, held)), examples.take(held))
-        for held in np.array_split(order, _FOLDS)[:needed]
-    ]
+    needed = -(-_ENOUGH_HELD_OUT_ROWS * _FOLDS // len(examples.classes))
+    dealt = deal_folds(examples.classes, _FOLDS, rng)[:needed]
+    folds = [(examples.take(growing), examples.take(held)) for growing, held in dealt]
     growers = [replace(grower, cost=cost) for cost in _CONDITION_COSTS]
     losses = map_threads(
         lambda trial: sum(trial.held_out_loss(*fold) for fold in folds), growers, n_jobs

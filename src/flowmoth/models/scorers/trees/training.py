@@ -3,7 +3,7 @@
 import numpy as np
 
 from flowmoth.core.parallel import map_threads
-from flowmoth.core.splits import fair_sample
+from flowmoth.core.sampling import fair_sample
 from flowmoth.models.normal_profile import NormalProfile
 from flowmoth.models.scorers.protocol import TrainingRows
 from flowmoth.models.scorers.trees.boosting import BinnedRows, BoostingSettings, boost
