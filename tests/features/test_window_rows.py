@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from flowmoth.core.schema import CONNECTION_SCHEMA
-from flowmoth.features.windows import connection as rows
+from flowmoth.features import connection as rows
 
 ORDINARY = {
     "id.orig_h": "10.0.0.1",

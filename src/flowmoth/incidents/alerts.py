@@ -7,7 +7,7 @@ import polars as pl
 
 from flowmoth.core.events import END_TIME
 from flowmoth.core.schema import CONNECTION_SCHEMA
-from flowmoth.features.windows.connection import SERVICE_PORT
+from flowmoth.features.connection import SERVICE_PORT
 from flowmoth.incidents import incident
 
 CONNECTION_FIELDS = [name for name in CONNECTION_SCHEMA if name not in ("label", "family")]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from flowmoth.core.events import END_TIME
-from flowmoth.features.windows.connection import SERVICE_PORT
+from flowmoth.features.connection import SERVICE_PORT
 from flowmoth.incidents.census import Census
 
 FIRST_SAMPLES = 4

@@ -10,7 +10,7 @@ from flowmoth.core.events import END_TIME
 from flowmoth.core.schema import CONNECTION_SCHEMA, Batch, FeatureSpec
 from flowmoth.core.tally import Tally
 from flowmoth.errors import ModelError
-from flowmoth.features.windows import connection as rows
+from flowmoth.features import connection as rows
 from flowmoth.features.windows.catalog import (
     FEATURES,
     GROUPINGS,

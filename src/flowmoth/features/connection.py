@@ -1,4 +1,4 @@
-"""What can be said of a connection on its own: when it ended, how it went, what it was for."""
+"""What can be said of a connection on its own: how it went, and what it was for."""
 
 import polars as pl
 
@@ -52,7 +52,10 @@ def _network(address: pl.Expr) -> pl.Expr:
 
 
 SAME_NETWORK = _SOURCE.str.starts_with(_network(_TARGET))
-"""Whether both ends lie in one /16, in 10.0.0.0/8, or in about one IPv6 /32."""
+"""Whether both ends lie in one /16, in 10.0.0.0/8, or in about one IPv6 /32.
+
+It goes by the text, as the window features with which stored models were trained do.
+"""
 
 # fmt: off
 _PORTS_BY_ROLE = {
@@ -92,51 +95,76 @@ _FIRST_USER_PORT, _FIRST_EPHEMERAL_PORT = 1024, 32768
 _IS_UDP = _PROTO == "udp"
 _TO_MANY = _TARGET.str.contains(r"^(2(2[4-9]|3\d)\.|ff..:)") | _TARGET.str.ends_with(".255")
 
-PORT_ROLE = pl.coalesce(
-    pl.when((_PROTO != "tcp") & _TO_MANY)
-    .then(pl.lit("broadcast"))
-    .when((_PROTO == "icmp") & _FROM_PORT.is_in(_ICMP_REQUESTS))
-    .then(pl.lit("ping"))
-    .when(_PROTO == "icmp")
-    .then(pl.lit("notice"))
-    .when(_TO_PORT.is_null() | ~_PROTO.is_in(["tcp", "udp"]))
-    .then(pl.lit("none"))
-    .when(_IS_UDP & _TO_PORT.is_in(_ONE_WAY_UDP_PORTS))
-    .then(pl.lit("one way")),
-    pl.col("service").replace_strict(_ROLE_OF_SERVICE, default=None),
-    _TO_PORT.replace_strict(_ROLE_OF_PORT, default=None),
-    pl.when(_TO_PORT < _FIRST_USER_PORT)
-    .then(pl.lit("other"))
-    # A sensor that misses a request takes the server's reply for a new connection.
-    .when(
-        ((_FROM_PORT < _FIRST_USER_PORT) | _FROM_PORT.is_in(_PORTS_BY_ROLE["web"]))
-        & (_IS_UDP | ~_STATE.is_in(["S0", "REJ"]) | (_FROM_PORT == 20))
-    )
-    .then(pl.lit("reply"))
-    # The question went to a multicast address, so no sensor pairs the answer with it.
-    .when(_IS_UDP & _FROM_PORT.is_in(_DISCOVERY_PORTS) & SAME_NETWORK)
-    .then(pl.lit("broadcast"))
-    .when(_FROM_PORT.is_in(_PORTS_BY_ROLE["peer to peer"]) & _IS_UDP)
-    .then(pl.lit("peer to peer"))
-    .when(_IS_UDP & _TO_PORT.is_between(33434, 33689))
-    .then(pl.lit("traceroute"))
-    .when(_TO_PORT >= _FIRST_EPHEMERAL_PORT)
-    .then(pl.lit("ephemeral"))
-    .otherwise(pl.lit("other")),
+WEB_PORTS = _PORTS_BY_ROLE["web"]
+PORT_ROLES = (
+    *_PORTS_BY_ROLE,
+    *(
+        "one way",
+        "ping",
+        "notice",
+        "broadcast",
+        "reply",
+        "traceroute",
+        "ephemeral",
+        "other",
+        "none",
+    ),
 )
-"""What the port is commonly used for."""
+
+
+def port_role(to_many: pl.Expr, same_network: pl.Expr) -> pl.Expr:
+    """What the port is commonly used for: one of `PORT_ROLES`."""
+    return pl.coalesce(
+        pl.when((_PROTO != "tcp") & to_many)
+        .then(pl.lit("broadcast"))
+        .when((_PROTO == "icmp") & _FROM_PORT.is_in(_ICMP_REQUESTS))
+        .then(pl.lit("ping"))
+        .when(_PROTO == "icmp")
+        .then(pl.lit("notice"))
+        .when(_TO_PORT.is_null() | ~_PROTO.is_in(["tcp", "udp"]))
+        .then(pl.lit("none"))
+        .when(_IS_UDP & _TO_PORT.is_in(_ONE_WAY_UDP_PORTS))
+        .then(pl.lit("one way")),
+        pl.col("service").replace_strict(_ROLE_OF_SERVICE, default=None),
+        _TO_PORT.replace_strict(_ROLE_OF_PORT, default=None),
+        pl.when(_TO_PORT < _FIRST_USER_PORT)
+        .then(pl.lit("other"))
+        # A sensor that misses a request takes the server's reply for a new connection.
+        .when(
+            ((_FROM_PORT < _FIRST_USER_PORT) | _FROM_PORT.is_in(_PORTS_BY_ROLE["web"]))
+            & (_IS_UDP | ~_STATE.is_in(["S0", "REJ"]) | (_FROM_PORT == 20))
+        )
+        .then(pl.lit("reply"))
+        # The question went to a multicast address, so no sensor pairs the answer with it.
+        .when(_IS_UDP & _FROM_PORT.is_in(_DISCOVERY_PORTS) & same_network)
+        .then(pl.lit("broadcast"))
+        .when(_FROM_PORT.is_in(_PORTS_BY_ROLE["peer to peer"]) & _IS_UDP)
+        .then(pl.lit("peer to peer"))
+        .when(_IS_UDP & _TO_PORT.is_between(33434, 33689))
+        .then(pl.lit("traceroute"))
+        .when(_TO_PORT >= _FIRST_EPHEMERAL_PORT)
+        .then(pl.lit("ephemeral"))
+        .otherwise(pl.lit("other")),
+    )
+
+
+def is_empty(failed: pl.Expr, is_web: pl.Expr) -> pl.Expr:
+    """Whether it failed, or was opened for nothing: no data, or a web request with no response."""
+    return failed | (
+        (_PROTO == "tcp")
+        & (_RECEIVED == 0)
+        & ((_SENT == 0) | is_web)
+        & (_STATE != "OTH").fill_null(True)
+    ).fill_null(False)
+
+
+PORT_ROLE = port_role(_TO_MANY, SAME_NETWORK)
 
 # The expressions below read the columns `port_role` and `failed`.
 _ROLE, _FAILED = pl.col("port_role"), pl.col("failed").cast(pl.Boolean)
 _MOST_PROBE_BYTES = 500
 
-EMPTY = _FAILED | (
-    (_PROTO == "tcp")
-    & (_RECEIVED == 0)
-    & ((_SENT == 0) | (_ROLE == "web"))
-    & (_STATE != "OTH").fill_null(True)
-).fill_null(False)
-"""Whether it failed, or was opened for nothing: no data, or a web request with no response."""
+EMPTY = is_empty(_FAILED, _ROLE == "web")
 
 PROBE = (
     _FAILED
