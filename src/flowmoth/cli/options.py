@@ -72,6 +72,20 @@ NormalLabels = Annotated[
         help="A label that means normal, if not normal, benign or 0. May be repeated.",
     ),
 ]
+Group = Annotated[
+    str | None,
+    typer.Option(
+        "--group", metavar="COL", help="Keep rows that share this column's value on one side."
+    ),
+]
+Time = Annotated[
+    str | None,
+    typer.Option(
+        "--time",
+        metavar="COL",
+        help="Split into blocks of time by this column, or none.  [default: the table's own]",
+    ),
+]
 Drop = Annotated[
     list[str] | None,
     typer.Option("--drop", metavar="COL", help="A column to leave out. May be repeated."),
