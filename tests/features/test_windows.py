@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 from flowmoth.core.schema import CONNECTION_SCHEMA
 from flowmoth.core.tally import Tally
-from flowmoth.errors import ModelError
+from flowmoth.errors import InputError, ModelError
 from flowmoth.features.windows.catalog import OWN_FEATURES
 from flowmoth.features.windows.counter import TRAFFIC_SPEC, WindowFeatures
 
@@ -232,24 +232,81 @@ def test_any_chunking_gives_the_same_features(seed):
     assert whole.columns == TRAFFIC_SPEC.names
 
 
-def test_state_stays_fixed_and_evictions_are_counted():
+@pytest.mark.parametrize("seed", range(2))
+def test_a_feature_asked_for_alone_or_with_others_is_the_same(seed):
+    connections, rng = random_connections(seed), np.random.default_rng(seed)
+    whole = WindowFeatures(Tally()).push(connections).features
+    alone = [[name] for name in whole.columns[seed::2]]
+    for names in [*alone, *(rng.permutation(whole.columns)[:9].tolist() for _ in range(3))]:
+        windows = WindowFeatures(Tally(), names=names)
+        batches = [windows.push(part) for part in connections.iter_slices(150)]
+        features = pl.concat([windows.flush().features, *(batch.features for batch in batches)])
+        assert features.columns == batches[0].spec.names == TRAFFIC_SPEC.keep(names).names
+        assert_frame_equal(features, whole[features.columns], check_exact=True)
+
+
+def test_no_names_give_rows_without_features_and_an_unknown_one_is_refused():
+    connections = random_connections(0)
+    assert WindowFeatures(Tally(), names=[]).push(connections).features.shape == (272, 0)
+    with pytest.raises(InputError, match="no feature named src_bytes"):
+        WindowFeatures(Tally(), names=["count", "src_bytes"])
+
+
+def flood(first, count, per_second):
+    """Connections to one target, each from a new source."""
+    number = pl.int_range(first, first + count)
+    return random_connections(0)[np.zeros(count, int)].with_columns(
+        pl.format("2001:db8::{}:{}", number // 9999, number % 9999).alias("id.orig_h"),
+        ts=2e9 + number / per_second,
+        duration=0.0,
+    )
+
+
+def test_an_hour_is_whole_on_a_busy_link_and_its_rows_are_let_go_afterwards():
+    tally, names = Tally(), ["target_connections_hour"]
+    windows = WindowFeatures(tally, names=names)
+    counts = windows.push(flood(0, 600_000, 4096)).features[names[0]]
+    assert (counts.to_numpy() == np.arange(1, 600_001)).all()
+    assert not tally.partial
+    busy = windows.nbytes
+    assert busy < 20 * 600_000
+    for hour in (2, 3):
+        windows.push(flood(hour * 3600, 1, 1))
+    assert windows.nbytes < busy / 5
+
+
+def test_only_what_the_features_need_is_kept():
+    def held(*names):
+        windows = WindowFeatures(Tally(), names=names)
+        for first in range(0, 20_000, 500):
+            windows.push(flood(first, 500, 8))
+        return windows.nbytes
+
+    assert held("failed", "port_role") == 0
+    assert held("pair_connections_minute") < held("pair_connections_hour") / 10
+
+
+def test_past_the_limit_memory_is_level_and_the_result_is_partial(caplog):
     tally = Tally()
     windows = WindowFeatures(tally, max_rows=300)
+    windows.push(flood(0, 300, 4096))
+    assert not tally.partial
+    sizes = []
+    for first in range(300, 4500, 600):
+        assert windows.push(flood(first, 600, 4096)).features["target_sources_hour"][-1] == 300
+        sizes.append(windows.nbytes)
+    assert len(set(sizes[2:])) == 1
+    assert tally.total("evicted") == 4200
+    assert tally.partial
+    assert caplog.text.count("more than 300 connections") == 1
 
-    def flood(first):
-        sources = pl.Series(
-            "id.orig_h", [f"10.{n // 250}.{n % 250}.1" for n in range(first, first + 600)]
-        )
-        return random_connections(0)[[0] * 600].with_columns(sources)
 
-    def held():
-        return sum(array.nbytes for array in windows._history._arrays.values())
-
-    windows.push(flood(0))
-    before = held()
-    assert windows.push(flood(600)).features["target_sources_hour"][-1] == 300
-    assert held() == before
-    assert tally.total("evicted") == 900
+def test_rhythm_survives_the_row_numbers_wrapping_round():
+    connections, windows = random_connections(0), WindowFeatures(Tally())
+    windows._windows["hour"]._origin = 2**32 - 100
+    parts = [windows.push(part).features for part in connections.iter_slices(40)]
+    whole = WindowFeatures(Tally()).push(connections).features
+    assert_frame_equal(pl.concat(parts), whole, check_exact=True)
 
 
 def test_a_late_connection_counts_as_ending_now():

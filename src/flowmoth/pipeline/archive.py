@@ -124,6 +124,9 @@ class _SilentTally(Tally):
     def warn(self, text: str) -> None:
         self.warnings.append(text)
 
+    def lose(self, text: str) -> None:
+        self.losses = list(dict.fromkeys([*self.losses, text]))
+
 
 def _merge(part: Tally, tally: Tally) -> None:
     for heading, reasons in part.counts.items():
@@ -132,6 +135,8 @@ def _merge(part: Tally, tally: Tally) -> None:
         tally.note(text)
     for text in part.warnings:
         tally.warn(text)
+    for text in part.losses:
+        tally.lose(text)
     tally.unreadable += part.unreadable
 
 

@@ -1,12 +1,12 @@
 """Every traffic feature: its name, unit and meaning, and how it is counted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from flowmoth.core.schema import Feature
-from flowmoth.features.windows.history import History
+from flowmoth.features.windows.history import Counts
 from flowmoth.features.windows.kernels import FIXED_POINT
 
 GROUPINGS = {
@@ -22,7 +22,8 @@ GROUPINGS = {
 }
 """What the rows of a group have in common. A port includes its transport."""
 
-Count = Callable[[History], np.ndarray]
+Windows = Mapping[str, Counts]
+Count = Callable[[Windows], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ class WindowFeature:
 
 
 def _rows(group: str, window: str) -> Count:
-    return lambda history: history.total("rows", group, window)
+    return lambda windows: windows[window].rows(group)
 
 
-def _distinct(part: str, group: str, window: str, flag: str = "rows") -> Count:
-    return lambda history: history.distinct(flag, part, group, window)
+def _distinct(part: str, group: str, window: str, flag: str | None = None) -> Count:
+    return lambda windows: windows[window].distinct(part, group, flag)
 
 
 def _counted(name: str, unit: str, description: str, count: Count) -> WindowFeature:
@@ -46,13 +47,13 @@ def _counted(name: str, unit: str, description: str, count: Count) -> WindowFeat
 
 
 def _ratio(name: str, description: str, part: Count, whole: Count) -> WindowFeature:
-    return _counted(name, "share", description, lambda history: part(history) / whole(history))
+    return _counted(name, "share", description, lambda windows: part(windows) / whole(windows))
 
 
 def _share(name: str, description: str, value: str, group: str, window: str) -> WindowFeature:
     return WindowFeature(
         Feature(name, unit="share", description=description),
-        lambda history: history.total(value, group, window) / history.total("rows", group, window),
+        lambda windows: windows[window].total(value, group) / windows[window].rows(group),
         needs=value,
     )
 
@@ -136,9 +137,9 @@ def _failed_spread(group: str, unit: str, window: str) -> WindowFeature:
 def _surge(group: str, least_seconds: float) -> WindowFeature:
     """It is 1 until there are `least_seconds` of traffic to compare with."""
 
-    def count(history: History) -> np.ndarray:
-        minute, hour = (history.total("rows", group, window) for window in _WHEN)
-        held = history.seconds_held("hour")
+    def count(windows: Windows) -> np.ndarray:
+        minute, hour = (windows[window].rows(group) for window in _WHEN)
+        held = windows["hour"].seconds_held()
         earlier_rate = (hour - minute) / np.maximum(held / 60 - 1, 1)
         return np.where(held < least_seconds, 1.0, minute / (1 + earlier_rate))
 
@@ -149,10 +150,9 @@ def _surge(group: str, least_seconds: float) -> WindowFeature:
 def _typical(value: str, unit: str, what: str) -> WindowFeature:
     """A geometric mean, which one odd connection hardly moves, of those that did not fail."""
 
-    def count(history: History) -> np.ndarray:
-        names = (f"log_{value}", "rows", "failed")
-        logs, rows, failed = (history.total(name, "triple", "hour") for name in names)
-        return np.expm1(logs / np.maximum(rows - failed, 1) / FIXED_POINT)
+    def count(windows: Windows) -> np.ndarray:
+        logs, failed = (windows["hour"].total(v, "triple") for v in (f"log_{value}", "failed"))
+        return np.expm1(_mean(logs, windows["hour"].rows("triple") - failed) / FIXED_POINT)
 
     feature = Feature(f"triple_{value}", unit=unit, description=f"typical {what} of the calls")
     return WindowFeature(feature, count, needs=f"log_{value}")
@@ -160,7 +160,38 @@ def _typical(value: str, unit: str, what: str) -> WindowFeature:
 
 def _amount(name: str, unit: str, text: str, value: str, group: str, window: str) -> WindowFeature:
     feature = Feature(name, unit=unit, description=f"{text} {_WHEN[window]}")
-    return WindowFeature(feature, lambda history: history.total(value, group, window), needs=value)
+    return WindowFeature(feature, lambda windows: windows[window].total(value, group), needs=value)
+
+
+def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """Zero where there is nothing to average, which leaves null to mean a field that is lacking."""
+    return total / np.maximum(count, 1)
+
+
+def _rhythm(windows: Windows, name: str) -> np.ndarray:
+    return windows["hour"].rhythm(name, "triple")
+
+
+def _interval(windows: Windows) -> np.ndarray:
+    pauses = _rhythm(windows, "pauses")
+    return np.exp(_mean(_rhythm(windows, "log_pause"), pauses)) * (pauses > 0)
+
+
+def _repeated(what: str, description: str, needs: str | None = None) -> WindowFeature:
+    return WindowFeature(
+        Feature(f"triple_{what}", unit="share", description=description),
+        lambda windows: _mean(_rhythm(windows, what), windows["hour"].rows("triple") - 1),
+        needs,
+    )
+
+
+def _timers(group: str, unit: str, description: str) -> WindowFeature:
+    return _counted(
+        f"{group}_timers",
+        unit,
+        description,
+        lambda windows: windows["hour"].timers("triple", group),
+    )
 
 
 def _both_windows(window: str) -> list[WindowFeature]:
@@ -219,9 +250,9 @@ WINDOW_FEATURES = (
         "subnet_ports_per_host_hour",
         "ports",
         "failed ports per failed host of the subnet in an hour",
-        lambda history: (
-            history.distinct("probe", "triple", "subnet", "hour")
-            / np.maximum(history.distinct("probe", "pair", "subnet", "hour"), 1)
+        lambda windows: _mean(
+            windows["hour"].distinct("triple", "subnet", "probe"),
+            windows["hour"].distinct("pair", "subnet", "probe"),
         ),
     ),
     _outcome("subnet", "failed", "hour"),
@@ -235,15 +266,37 @@ WINDOW_FEATURES = (
         "source_port_repeats_hour",
         "connections",
         "the source's connections to each host on this port in an hour",
-        lambda history: (
-            history.total("rows", "source_port", "hour")
-            / history.distinct("rows", "triple", "source_port", "hour")
+        lambda windows: (
+            windows["hour"].rows("source_port") / windows["hour"].distinct("triple", "source_port")
         ),
     ),
     _amount("pair_bytes_hour", "bytes", "data sent to the target", "sent", "pair", "hour"),
     _typical("sent", "bytes", "data sent by each"),
     _typical("received", "bytes", "data received by each"),
     _typical("duration", "s", "duration"),
+    _counted(
+        "triple_calls",
+        "calls",
+        "separate calls to the target's port in an hour",
+        lambda windows: _rhythm(windows, "pauses") + 1,
+    ),
+    _counted("triple_interval", "s", "typical time between the calls", _interval),
+    _counted(
+        "triple_regularity",
+        "share",
+        "regularity of the calls",
+        lambda windows: _mean(_rhythm(windows, "evenness"), _rhythm(windows, "pauses") - 1),
+    ),
+    _repeated("same_size", "share of the calls that repeat a size", needs="size"),
+    _repeated("same_port", "share of the calls that reuse a source port"),
+    _counted(
+        "triple_span",
+        "s",
+        "time for which the calls have gone on",
+        lambda windows: _rhythm(windows, "span"),
+    ),
+    _timers("source_port", "hosts", "hosts that the source polls on this port"),
+    _timers("target_port", "sources", "sources that poll the target's port"),
 )
 
 OWN_FEATURES = (
@@ -262,15 +315,4 @@ OWN_FEATURES = (
     Feature("same_network", description="both ends in one network (0 or 1)"),
 )
 
-RHYTHM_FEATURES = (
-    Feature("triple_calls", "number", "calls", "separate calls to the target's port in an hour"),
-    Feature("triple_interval", "number", "s", "typical time between the calls"),
-    Feature("triple_regularity", "number", "share", "regularity of the calls"),
-    Feature("triple_same_size", "number", "share", "share of the calls that repeat a size"),
-    Feature("triple_same_port", "number", "share", "share of the calls that reuse a source port"),
-    Feature("triple_span", "number", "s", "time for which the calls have gone on"),
-    Feature("source_port_timers", "number", "hosts", "hosts that the source polls on this port"),
-    Feature("target_port_timers", "number", "sources", "sources that poll the target's port"),
-)
-
-FEATURES = (*OWN_FEATURES, *(entry.feature for entry in WINDOW_FEATURES), *RHYTHM_FEATURES)
+FEATURES = (*OWN_FEATURES, *(entry.feature for entry in WINDOW_FEATURES))

@@ -1,7 +1,8 @@
 """Connections in, features out: one implementation for files and for live input."""
 
 import secrets
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import polars as pl
@@ -9,46 +10,39 @@ import polars as pl
 from flowmoth.core.events import END_TIME
 from flowmoth.core.schema import CONNECTION_SCHEMA, Batch, FeatureSpec
 from flowmoth.core.tally import Tally
-from flowmoth.errors import ModelError
+from flowmoth.errors import InputError, ModelError
 from flowmoth.features import connection as rows
 from flowmoth.features.windows.catalog import (
     FEATURES,
     GROUPINGS,
     OWN_FEATURES,
-    RHYTHM_FEATURES,
     WINDOW_FEATURES,
 )
-from flowmoth.features.windows.history import History
+from flowmoth.features.windows.history import Survey, Window
 from flowmoth.features.windows.kernels import FIXED_POINT
 
 LOOK_BACK_SECONDS = 3600.0
 """A connection's features depend only on connections that ended less than this long before it."""
-MAX_WINDOW_ROWS = 490_000
-"""The most connections that the windows hold. On a busier link the hour is shorter.
+MAX_WINDOW_ROWS = 12_000_000
+"""The most connections that a window holds: an hour at 3,333 a second."""
 
-With one batch they fill 2**19 places, which take about 350 MB if every address is new.
-"""
-
-_WINDOWS = {
-    "seconds": (2.0, MAX_WINDOW_ROWS),
-    "recent": (LOOK_BACK_SECONDS, 255),
-    "minute": (60.0, MAX_WINDOW_ROWS),
-}
-_MAX_AMOUNT = 1 << 42  # so that a full window of them fits 64 bits
+_SECONDS = {"seconds": 2.0, "minute": 60.0, "hour": LOOK_BACK_SECONDS, "recent": LOOK_BACK_SECONDS}
+_RECENT_ROWS = 255
+_STEP_ROWS = 1 << 15
+_MAX_AMOUNT = 1 << 42  # 4 TB: a sum of four million such still fits 64 bits
 
 TRAFFIC_SPEC = FeatureSpec(
     FEATURES,
     kind="traffic",
     windows={
-        "short_seconds": _WINDOWS["seconds"][0],
-        "recent_rows": _WINDOWS["recent"][1],
-        "middle_seconds": _WINDOWS["minute"][0],
+        "short_seconds": _SECONDS["seconds"],
+        "recent_rows": _RECENT_ROWS,
+        "middle_seconds": _SECONDS["minute"],
         "long_seconds": LOOK_BACK_SECONDS,
     },
 )
 
 FEATURE_SCHEMA = {f.name: pl.String if f.kind == "category" else pl.Float64 for f in FEATURES}
-_OWN = [pl.col(f.name).cast(FEATURE_SCHEMA[f.name]) for f in OWN_FEATURES]
 _FAILED = pl.col("failed").cast(pl.Boolean)
 _FLAGS = {
     "failed": _FAILED,
@@ -73,6 +67,8 @@ _LOG_WEIGHT = pl.when(_FAILED).then(0).otherwise(FIXED_POINT)
 _AMOUNTS = {
     "sent": _SENT,
     "failed_packets": _LAST_MINUTES_PACKETS.clip(0, _MAX_AMOUNT) * _FAILED,
+}
+_LOGARITHMS = {
     "log_sent": _SENT.log1p() * _LOG_WEIGHT,
     "log_received": _RECEIVED.log1p() * _LOG_WEIGHT,
     "log_duration": _DURATION.log1p() * _LOG_WEIGHT,
@@ -85,31 +81,47 @@ class WindowFeatures:
     Connections must come in order of their end. One that is late counts as ending now.
     """
 
-    spec = TRAFFIC_SPEC
-
     def __init__(
         self,
         tally: Tally,
         settings: Mapping[str, float] | None = None,
         max_rows: int = MAX_WINDOW_ROWS,
+        *,
+        names: Iterable[str] | None = None,
     ):
-        """`settings` are a model's `spec.windows`, to check that its features mean the same."""
-        if settings and dict(settings) != self.spec.windows:
+        """`settings` are a model's `spec.windows`, to check that its features mean the same.
+
+        Only the features in `names` cost time and memory. They come in the order of `spec`.
+        """
+        if settings and dict(settings) != TRAFFIC_SPEC.windows:
             raise ModelError("the model was trained with other window lengths: train it again")
-        self._tally = tally
-        windows = {**_WINDOWS, "hour": (LOOK_BACK_SECONDS, max_rows)}
-        self._history = History(max_rows, windows, longest="hour")
-        self._clock = -np.inf
+        self.spec = TRAFFIC_SPEC if names is None else _spec_of(list(names))
+        self._schema = {name: FEATURE_SCHEMA[name] for name in self.spec.names}
+        self._own = [feature.name for feature in OWN_FEATURES if feature.name in self._schema]
+        self._counted = [entry for entry in WINDOW_FEATURES if entry.feature.name in self._schema]
+        self._tally, self._max_rows, self._clock = tally, max_rows, -np.inf
+
+        surveys = defaultdict[str, Survey](Survey)
+        for entry in self._counted:
+            entry.count(surveys)
+        self._windows = {
+            name: Window(seconds, min(max_rows, _RECENT_ROWS) if name == "recent" else max_rows)
+            for name, seconds in _SECONDS.items()
+            if name in surveys
+        }
+        self._read = {column for survey in surveys.values() for column in survey.columns}
+        needed = self._read | {entry.needs for entry in self._counted}
         # Groups are told apart by a 64-bit hash. A secret seed keeps senders from forging one.
-        self._inputs = _inputs(seed=secrets.randbits(63))
+        inputs = _inputs(seed=secrets.randbits(63))
+        self._inputs = {f"in {name}": column for name, column in inputs.items() if name in needed}
 
     def push(self, connections: pl.DataFrame) -> Batch:
         """The features of these connections (`CONNECTION_SCHEMA`), in the order given."""
-        steps = [self._step(step) for step in connections.iter_slices(self._history.max_step)]
+        steps = [self._step(step) for step in connections.iter_slices(_STEP_ROWS)]
         labelled = connections["label"].null_count() < connections.height
         return Batch(
             self.spec,
-            pl.concat(steps) if steps else pl.DataFrame(schema=FEATURE_SCHEMA),
+            pl.concat(steps) if steps else pl.DataFrame(schema=self._schema),
             labels=connections["label"] if labelled else None,
             families=connections["family"] if labelled else None,
             context=connections,
@@ -125,59 +137,59 @@ class WindowFeatures:
         """An empty batch: `push` holds nothing back."""
         return self.push(pl.DataFrame(schema=CONNECTION_SCHEMA))
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that the windows have reserved."""
+        return sum(window.nbytes for window in self._windows.values())
+
     def _step(self, connections: pl.DataFrame) -> pl.DataFrame:
+        # Polars leaves out whichever of these columns the selection does not read.
         given = (
             connections.lazy()
             .with_columns(port_role=rows.PORT_ROLE, failed=rows.FAILED)
             .with_columns(
                 empty=rows.EMPTY, packet_rate=rows.PACKET_RATE, same_network=rows.SAME_NETWORK
             )
-            .select(*_OWN, *self._inputs)
+            .select(*self._own, end=END_TIME, **self._inputs)
             .collect(engine="in-memory")
         )
+        self._move_windows(given)
+        counts = []
+        for entry in self._counted:
+            column = pl.Series(entry.feature.name, entry.count(self._windows), nan_to_null=True)
+            if entry.needs and given[f"in {entry.needs}"].has_nulls():
+                column = column.set(given[f"in {entry.needs}"].is_null(), None)
+            counts.append(column)
+        own = [given[name].cast(self._schema[name]) for name in self._own]
+        return pl.DataFrame([*own, *counts] or None, height=given.height)
+
+    def _move_windows(self, given: pl.DataFrame) -> None:
         times = np.fmax.accumulate(np.fmax(given["end"].to_numpy(), self._clock))
         self._clock = times[-1]
-        values = {name: given[f"sum {name}"].fill_null(0).to_numpy() for name in _FLAGS | _AMOUNTS}
-        values["rows"] = np.ones(len(times), np.int8)
-        keys = {name: given[f"key {name}"].to_numpy() for name in GROUPINGS}
-        evicted = self._history.step(times, keys, values)
-        self._tally.add("evicted", "connections that left the hour's window early", evicted)
-
-        columns = [given[feature.name] for feature in OWN_FEATURES]
-        for entry in WINDOW_FEATURES:
-            column = pl.Series(entry.feature.name, entry.count(self._history))
-            if entry.needs and given[f"sum {entry.needs}"].has_nulls():
-                column = column.set(given[f"sum {entry.needs}"].is_null(), None)
-            columns.append(column)
-        return pl.DataFrame([*columns, *self._rhythm(given)])
-
-    def _rhythm(self, given: pl.DataFrame) -> list[pl.Series]:
-        beats = {name: given[name].to_numpy() for name in ("ts", "size", "port")}
-        sums = self._history.rhythm("triple", ("source_port", "target_port"), beats)
-        pauses, repeats = sums["pauses"], self._history.total("rows", "triple", "hour") - 1
-        columns = (
-            pauses + 1,
-            np.exp(_mean(sums["log_pause"], pauses)) * (pauses > 0),
-            _mean(sums["evenness"], pauses - 1),
-            np.where(np.isnan(beats["size"]), np.nan, _mean(sums["same_size"], repeats)),
-            _mean(sums["same_port"], repeats),
-            np.abs(beats["ts"] - sums["oldest_ts"]),
-            sums["source_port"],
-            sums["target_port"],
-        )
-        return [
-            pl.Series(feature.name, column, nan_to_null=True)
-            for feature, column in zip(RHYTHM_FEATURES, columns, strict=True)
-        ]
+        columns = {name: _filled(given[f"in {name}"]) for name in self._read}
+        early = {name: window.step(times, columns) for name, window in self._windows.items()}
+        early.pop("recent", None)  # its limit is part of what its features mean
+        if evicted := max(early.values(), default=0):
+            self._tally.add("evicted", "connections that left the windows early", evicted)
+            self._tally.lose(
+                f"more than {self._max_rows:,} connections ended within an hour, so window "
+                "features count too few: split the traffic by network, and run each part alone"
+            )
 
 
-def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """Zero where there is nothing to average, which leaves null to mean a field that is lacking."""
-    return total / np.maximum(count, 1)
+def _spec_of(names: list[str]) -> FeatureSpec:
+    if strangers := [name for name in names if name not in FEATURE_SCHEMA]:
+        raise InputError(f"traffic has no feature named {', '.join(strangers)}")
+    return TRAFFIC_SPEC.keep(names)
 
 
-def _inputs(seed: int) -> list[pl.Expr]:
-    """The times, group keys and summed values of each connection."""
+def _filled(column: pl.Series) -> np.ndarray:
+    """A missing term adds nothing to a sum. A missing size is NaN, which is like no other."""
+    return (column if column.dtype.is_float() else column.fill_null(0)).to_numpy()
+
+
+def _inputs(seed: int) -> dict[str, pl.Expr]:
+    """Every column that a window may read: group keys, terms of sums, and what rhythm compares."""
     transport = pl.col("proto").hash(seed)
     fields = {
         "source": pl.col("id.orig_h").hash(seed + 1),
@@ -186,18 +198,17 @@ def _inputs(seed: int) -> list[pl.Expr]:
         "from_port": pl.col("id.orig_p").hash(seed + 4),
         "subnet": rows.subnet(pl.col("id.resp_h")).hash(seed + 5),
     }
-    keys = []
+    keys = {}
     for name, (first, *others) in GROUPINGS.items():
-        key = fields[first]
+        keys[name] = fields[first]
         for other in others:
-            key = key.hash(seed) ^ fields[other]
-        keys.append(key.alias(f"key {name}"))
-    return [
-        pl.col("ts"),
-        END_TIME.alias("end"),
-        (_SENT + _RECEIVED.fill_null(0)).cast(pl.Float32).alias("size"),
-        pl.col("id.orig_p").fill_null(-1).alias("port"),
-        *keys,
-        *(flag.cast(pl.Int8).alias(f"sum {name}") for name, flag in _FLAGS.items()),
-        *(amount.cast(pl.Int64).alias(f"sum {name}") for name, amount in _AMOUNTS.items()),
-    ]
+            keys[name] = keys[name].hash(seed) ^ fields[other]
+    return {
+        "ts": pl.col("ts"),
+        "size": (_SENT + _RECEIVED.fill_null(0)).cast(pl.Float32),
+        "from_port": pl.col("id.orig_p").fill_null(-1),
+        **keys,
+        **{name: flag.cast(pl.Int8) for name, flag in _FLAGS.items()},
+        **{name: amount.cast(pl.UInt64) for name, amount in _AMOUNTS.items()},
+        **{name: amount.cast(pl.UInt16) for name, amount in _LOGARITHMS.items()},
+    }
