@@ -9,13 +9,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from flowmoth.fuzzy.boxes import Box, best_box, rows_inside
+from flowmoth.core.parallel import map_threads
+from flowmoth.core.splits import deal_folds
+from flowmoth.fuzzy.boxes import Binning, Box, best_box, rows_inside
 from flowmoth.fuzzy.entropy import Question
+from flowmoth.fuzzy.examples import Examples
+from flowmoth.fuzzy.inputs import CategoryInput
+from flowmoth.fuzzy.rules import Rule
 
 _OUTVOTE = 10.0
 _LEAST_AGREEMENT, _FEWEST_ROWS_TO_RESTATE = 0.9, 20
 _WRONG_ROW_CHARGES = (0.02, 1.0)
 _WEIGHT_STEPS = 4.0 ** np.arange(-2, 5)
+_CONDITION_COSTS = (0.5, 1.5, 4.0)
+_FOLDS, _ENOUGH_HELD_OUT_ROWS = 4, 3000
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,13 @@ class CrispRule:
         """A rule found on the inputs at these places, as a rule on all the inputs."""
         return replace(self, box={int(places[at]): test for at, test in self.box.items()})
 
+    def softened(
+        self, name: str, binnings: Sequence[Binning], classes: Sequence[str], reach: float
+    ) -> Rule:
+        """The fuzzy rule, whose bounds hold by half at `reach` beyond them on the unit scale."""
+        tests = (binnings[at].conditions(test, reach) for at, test in self.box.items())
+        return Rule(name, tuple(c for test in tests for c in test), classes[self.then], self.weight)
+
 
 @dataclass(frozen=True)
 class BinnedExamples:
@@ -37,6 +51,12 @@ class BinnedExamples:
     categorical: np.ndarray
     classes: np.ndarray
     weights: np.ndarray
+
+    @staticmethod
+    def of(binnings: Sequence[Binning], examples: Examples) -> "BinnedExamples":
+        bins = [binning.bins(row) for binning, row in zip(binnings, examples.values, strict=True)]
+        categorical = np.array([isinstance(binning.spec, CategoryInput) for binning in binnings])
+        return BinnedExamples(np.array(bins), categorical, examples.targets, examples.weights)
 
     def take(self, rows: np.ndarray) -> "BinnedExamples":
         bins = self.bins.take(rows, axis=1)
@@ -142,6 +162,19 @@ class Grower:
         for rule in self.grow(growing):
             votes.add(rule)
         return float(votes.losses().sum())
+
+    def with_best_cost(
+        self, examples: BinnedExamples, rng: np.random.Generator, n_jobs: int | None
+    ) -> "Grower":
+        """With the cost of a condition that suits these rows: noisy labels need more."""
+        needed = -(-_ENOUGH_HELD_OUT_ROWS * _FOLDS // len(examples.classes))
+        dealt = deal_folds(examples.classes, _FOLDS, rng)[:needed]
+        folds = [(examples.take(growing), examples.take(held)) for growing, held in dealt]
+        growers = [replace(self, cost=cost) for cost in _CONDITION_COSTS]
+        losses = map_threads(
+            lambda trial: sum(trial.held_out_loss(*fold) for fold in folds), growers, n_jobs
+        )
+        return growers[np.argmin(list(losses))]
 
 
 def restatements(

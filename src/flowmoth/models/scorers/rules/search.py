@@ -1,12 +1,10 @@
-"""Two searches for the rule scorer, both judged by crisp rules on rows that did not grow them:
-BPMFO's for the features, and one for what a condition must earn."""
+"""BPMFO's search for the rule scorer's features, judged by crisp rules on held-out rows."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from flowmoth.core.parallel import map_threads
-from flowmoth.core.splits import deal_folds
 from flowmoth.core.tally import Progress
 from flowmoth.fuzzy.growth import BinnedExamples, Grower
 from flowmoth.optimize.loop import run_swarm
@@ -18,8 +16,6 @@ _FEWEST_ROWS = 100
 _STAND_IN = Grower(
     [(1.0, np.arange(2))], np.ones(2), n_classes=2, most_rules=20, most_inputs=3, cost=1.5
 )
-_CONDITION_COSTS = (0.5, 1.5, 4.0)
-_FOLDS, _ENOUGH_HELD_OUT_ROWS = 4, 3000
 _FEATURE_COST = 0.005
 """Each feature must take this share off the held-out loss."""
 _PROGRESS_SPAN = (0.1, 0.7)
@@ -57,17 +53,3 @@ def search_features(
         seed=int(rng.integers(2**31)),
     )
     return varying[found.position > 0], found.history
-
-
-def with_best_cost(
-    grower: Grower, examples: BinnedExamples, rng: np.random.Generator, n_jobs: int | None
-) -> Grower:
-    """The grower with the cost of a condition that suits these rows: noisy labels need more."""
-    needed = -(-_ENOUGH_HELD_OUT_ROWS * _FOLDS // len(examples.classes))
-    dealt = deal_folds(examples.classes, _FOLDS, rng)[:needed]
-    folds = [(examples.take(growing), examples.take(held)) for growing, held in dealt]
-    growers = [replace(grower, cost=cost) for cost in _CONDITION_COSTS]
-    losses = map_threads(
-        lambda trial: sum(trial.held_out_loss(*fold) for fold in folds), growers, n_jobs
-    )
-    return growers[np.argmin(list(losses))]

@@ -19,7 +19,7 @@ from flowmoth.fuzzy.rules import OneOf, Rule
 from flowmoth.fuzzy.scaling import measure_input
 from flowmoth.models.scorers.protocol import TrainingRows
 from flowmoth.models.scorers.rules.scorer import RuleScorer, log_votes, rule_classes, rule_values
-from flowmoth.models.scorers.rules.search import search_features, with_best_cost
+from flowmoth.models.scorers.rules.search import search_features
 
 MOST_RULES = 64
 MOST_INPUTS_PER_RULE = 4
@@ -42,12 +42,15 @@ def fit_rule_scorer(
     rng, classes = np.random.default_rng(seed), rule_classes(training.families)
     inputs, examples = _sample(training, rng)
     binnings = [Binning.fit(*pair) for pair in zip(inputs, examples.values, strict=True)]
-    plain, grower = _binned(binnings, examples), _grower(len(training.families), len(classes))
+    plain, grower = (
+        BinnedExamples.of(binnings, examples),
+        _grower(len(training.families), len(classes)),
+    )
     chosen, curve = search_features(plain, rng, n_jobs, progress)
     progress("Growing rules", 0.7)
     with_decoys = _with_decoys(examples, classes.index(UNKNOWN), chosen, rng)
-    binned = _binned(binnings, with_decoys).on_inputs(chosen)
-    grown = [r.among(chosen) for r in with_best_cost(grower, binned, rng, n_jobs).grow(binned)]
+    binned = BinnedExamples.of(binnings, with_decoys).on_inputs(chosen)
+    grown = [r.among(chosen) for r in grower.with_best_cost(binned, rng, n_jobs).grow(binned)]
     if np.count_nonzero(examples.targets == 0) < _FEWEST_NORMAL_ROWS:
         grown = [rule for rule in grown if rule.then > 0]
     spare = _spare_rules(grown, plain)
@@ -102,12 +105,6 @@ def _with_decoys(
     )
 
 
-def _binned(binnings: list[Binning], examples: Examples) -> BinnedExamples:
-    bins = [binning.bins(row) for binning, row in zip(binnings, examples.values, strict=True)]
-    categorical = np.array([isinstance(binning.spec, CategoryInput) for binning in binnings])
-    return BinnedExamples(np.array(bins), categorical, examples.targets, examples.weights)
-
-
 def _grower(n_families: int, n_classes: int) -> Grower:
     each = np.arange(n_classes)
     return Grower(
@@ -140,17 +137,7 @@ def _spare_rules(grown: list[CrispRule], examples: BinnedExamples) -> list[Crisp
 def _fuzzy_rules(
     grown: list[CrispRule], binnings: list[Binning], classes: tuple[str, ...]
 ) -> RuleBase:
-    rules = [
-        Rule(
-            str(number),
-            tuple(
-                c for at, test in rule.box.items() for c in binnings[at].conditions(test, _REACH)
-            ),
-            classes[rule.then],
-            rule.weight,
-        )
-        for number, rule in enumerate(grown)
-    ]
+    rules = [rule.softened(str(at), binnings, classes, _REACH) for at, rule in enumerate(grown)]
     inputs = tuple(binning.spec for binning in binnings)
     if not rules:
         raise InputError(_NO_RULE)
