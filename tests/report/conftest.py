@@ -35,6 +35,11 @@ def browser():
 
 
 @pytest.fixture
+def path(tmp_path):
+    return tmp_path / "report.html"
+
+
+@pytest.fixture
 def open_report(browser):
     """Opens a file, and fails the test if the page logs an error or asks for anything else."""
     pages, problems = [], []

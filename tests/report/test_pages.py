@@ -1,134 +1,51 @@
-"""The pages in a browser. `open_report` fails a test on any console error or outside request."""
+"""The other pages in a browser. `open_report` fails a test on any error or outside request."""
 
-import pytest
+from itertools import pairwise
 
 from flowmoth.core.tally import Tally
 from flowmoth.fuzzy.rulebase import RuleBase
-from flowmoth.incidents.incident import Reason
-from flowmoth.incidents.overview import Overview
+from flowmoth.report.html.alerts import write_verdicts
 from flowmoth.report.html.evaluation import write_evaluation
-from flowmoth.report.html.findings import write_incidents, write_verdicts
 from flowmoth.report.html.model import write_model, write_rules
 from flowmoth.report.verdicts import VerdictSummary
-
-MARKUP = '"></script><!--<img src=x.png onerror=alert(1)><u>u</u>{{7*7}}'
-PHONE = {"width": 360, "height": 800}
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "report.html"
-
-
-@pytest.fixture
-def incidents_page(path, open_report):
-    def opened(incidents, about=(), tally=None, **options):
-        write_incidents(
-            path, Overview(incidents), with_model=False, about=about, tally=tally or Tally()
-        )
-        return open_report(path, **options)
-
-    return opened
-
-
-def ranks(page):
-    return [int(rank) for rank in page.locator("summary > :first-child").all_text_contents()]
-
-
-def assert_markup_is_text(page, mentions):
-    assert page.inner_text("body").count(MARKUP) >= mentions
-    assert page.locator("img, u").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
-
-
-def test_sorting_filtering_and_details(incidents_page, incident):
-    hosts = {"targets": ("10.0.0.9",), "filter": "tcp", "ports": (8022,), "port_count": 1}
-    page = incidents_page(
-        [
-            incident(connections=900, sources=("10.1.0.10",), filter="udp"),
-            incident(connections=80, sources=("10.1.0.1",), family="beacon", **hosts),
-            incident(connections=10_000, sources=("10.1.0.9",), start=1709542000.0),
-        ]
-    )
-    for title, order in [
-        ("Connections", [3, 1, 2]),
-        ("Connections", [2, 1, 3]),
-        ("Source and target", [2, 3, 1]),
-        ("Start (UTC)", [3, 1, 2]),
-        ("#", [1, 2, 3]),
-    ]:
-        page.click(f"#sorters >> text={title}")
-        assert ranks(page) == order
-    for words, matching in [
-        ("10.1.0.1", [2]),
-        ("10.1.0.", [1, 2, 3]),
-        ("22", [1, 3]),
-        ("SCAN 10.1.0.9", [3]),
-        ("(nothing", []),
-    ]:
-        page.fill("#search", words)
-        assert ranks(page) == matching
-        assert page.locator(".mark").count() == len(matching)
-    assert page.is_visible("#no-match")
-    page.fill("#search", "")
-    page.select_option("#family", "beacon")
-    assert (ranks(page), page.inner_text("#count")) == ([2], "1 of 3")
-
-    page.click(".mark")
-    details = page.inner_text("details[open] .detail")
-    for expected in ("normal: 1 to 3", "seen: 996", "203.0.113.5:40000", "CAbc1"):
-        assert expected in details
-    page.click("text=Copy")
-    assert page.evaluate("getSelection().toString()").strip() == "tcp"
-
-
-def test_ten_thousand_incidents_are_drawn_a_page_at_a_time(incidents_page, incident):
-    start = incident().start
-    page = incidents_page(
-        [incident(id=f"n{n}x", start=start + 9 * n, end=start + 9 * n + 5) for n in range(10_000)]
-    )
-    assert page.inner_text("h1") == "10,000 incidents"
-    assert page.evaluate("document.querySelectorAll('*').length") < 3000
-    page.click("#more")
-    assert ranks(page) == list(range(1, 201))
-    page.fill("#search", "n9999x")
-    assert ranks(page) == [10_000]
-
-
-def test_no_incidents_explains_itself_and_owns_up_to_a_partial_read(path):
-    tally = Tally(unreadable=["b.pcap is damaged"])
-    tally.add("read", "connections", 1234)
-    write_incidents(path, Overview(), with_model=False, about=(), tally=tally)
-    html = path.read_text()
-    for expected in ("No incidents", "--assume-normal", "1,234 connections", "b.pcap is damaged"):
-        assert expected in html
-
-
-def test_markup_in_traffic_is_text(incidents_page, incident):
-    marked = incident(
-        {"service": MARKUP},
-        family=MARKUP,
-        sources=(MARKUP,),
-        reasons=(Reason(MARKUP, MARKUP, 5, 0, 1, MARKUP),),
-        filter=MARKUP,
-    )
-    tally = Tally(notes=[MARKUP], warnings=[MARKUP])
-    page = incidents_page([marked], [("Input", f"{MARKUP}\udcff")], tally, viewport=PHONE)
-    page.wait_for_selector(".detail")
-    assert_markup_is_text(page, 7)
-    assert r"\udcff" in page.inner_text("header")
+from tests.report.pages import MARKUP, PHONE, assert_markup_is_text, ranks
 
 
 def test_alerts_on_a_table(path, open_report, verdicts):
-    summary = VerdictSummary(0.01)
+    summary = VerdictSummary(0.01, 0.05)
     summary.add(verdicts(["dos", "normal", MARKUP, "dos"], text=MARKUP))
     write_verdicts(path, summary, lambda feature: (0, 10), about=(), tally=Tally())
     page = open_report(path, viewport=PHONE, color_scheme="dark")
     assert page.inner_text("h1") == "3 alerts in 4 rows"
-    assert "normal: 0 to 10" in page.inner_text(".detail")
+    assert "above the threshold, a score of 0.05" in page.inner_text("main")
+    labels = page.locator(".detail figcaption > *").all_text_contents()
+    assert labels == ["normal: 0 to 10", "nearest normal: 4", "seen: 900"]
     assert_markup_is_text(page, 4)
     page.click("#sorters >> text=Row")
     assert ranks(page) == [3, 2, 1]
+
+
+def test_an_alerts_rank_counts_those_that_are_not_listed(path, open_report, verdicts):
+    summary = VerdictSummary(0.01, 0.05)
+    summary.add(verdicts(["probe"] + ["dos"] * 700))
+    write_verdicts(path, summary, lambda feature: (0, 10), about=(), tally=Tally())
+    page = open_report(path)
+    page.fill("#search", "row 1")
+    assert ranks(page) == [701]
+
+
+def test_a_table_that_does_not_fit_says_so(path, open_report, evaluation):
+    cells = {(f"family {place}",) * 2: 489 for place in range(9)}
+    write_evaluation(path, evaluation(cells), about=(), tally=Tally())
+    page = open_report(path, viewport=PHONE)
+    signs = """() => {
+        const table = document.querySelector("#confusion .scroll");
+        const hint = getComputedStyle(table, "::before").height !== "0px";
+        return `${hint} ${getComputedStyle(table).maskImage !== "none"}`;
+    }"""
+    page.wait_for_function(f"() => ({signs})() === 'true true'")
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.wait_for_function(f"() => ({signs})() === 'false false'")
 
 
 def test_evaluation(path, open_report, evaluation):
@@ -165,6 +82,35 @@ def test_rules_are_drawn_in_raw_units(path, open_report):
     assert_markup_is_text(page, 2)
 
 
+def test_rules_have_an_index_a_search_and_labels_that_stand_apart(path, open_report):
+    def rule(name, then, column):
+        return {"name": name, "if": [{"input": column, "at_least": 5}], "then": then}
+
+    inputs = [
+        {"name": "calls", "range": [0, 19_000_000], "scale": "log"},
+        {"name": "rate", "range": [-123_000, 19_000_000], "unit": "kbit/s"},
+    ]
+    rules = [
+        rule("beacon: steady calls", "beacon", "calls"),
+        rule("upload: much sent", "upload", "rate"),
+        rule("beacon: well known", "normal", "rate"),
+    ]
+    document = {"format": "flowmoth-rules", "version": 1, "inputs": inputs, "rules": rules}
+    classes = {"classes": ["normal", "beacon", "upload"]}
+    write_rules(path, RuleBase.from_dict(document | classes), about=())
+    page = open_report(path, viewport=PHONE)
+    index = ["beacon", "steady calls", "well known", "upload", "much sent"]
+    assert page.inner_text(".index").splitlines() == index
+    for caption in page.locator("figcaption").all():
+        boxes = [label.bounding_box() for label in caption.locator("span").all()]
+        assert all(a["x"] + a["width"] + 5 < b["x"] for a, b in pairwise(boxes))
+    assert page.locator("figcaption span").nth(2).inner_text() == "19M"
+    page.fill("#search", "Beacon rate")
+    assert page.inner_text(".index").splitlines() == ["beacon", "well known"]
+    page.click(".index >> text=well known")
+    assert page.locator(".rule:visible").all_inner_texts() == [page.inner_text(".rule:target")]
+
+
 def test_model_shows_its_search_and_weights(path, open_report):
     def weights(*shares):
         return [{"name": name, "weight": share} for name, share in zip(names, shares, strict=True)]
@@ -198,3 +144,11 @@ def test_model_shows_its_search_and_weights(path, open_report):
     assert last_row == ["for trees only", "", "25%", "-", "50%", "0 to 2 kB"]
     assert "Given no weight: unused." in page.inner_text("main")
     assert_markup_is_text(page, 2)
+
+    described = [
+        feature | {"description": f"count {feature['name']}"} for feature in model["features"]
+    ]
+    write_model(path, model | {"input": "traffic", "features": described}, about=())
+    page.reload()
+    assert page.locator("tr").last.locator("td").first.inner_text() == "count for trees only"
+    assert "Given no weight: count unused." in page.inner_text("main")

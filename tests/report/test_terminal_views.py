@@ -1,5 +1,6 @@
 import io
 
+import polars as pl
 import pytest
 from rich.console import Console
 
@@ -10,6 +11,7 @@ from flowmoth.report.evaluation import evaluation_view, precision_by_attack_rate
 from flowmoth.report.leads import leads_view
 from flowmoth.report.outline import Bar
 from flowmoth.report.overview import overview_view
+from flowmoth.report.ranks import Ranks
 from flowmoth.report.terminal import render, table
 from flowmoth.report.verdicts import KEPT_OF_A_FAMILY, VerdictSummary, verdicts_view
 
@@ -18,7 +20,7 @@ SPELLED = r"[/b][red]:smile:\x1b]0;x\x07"
 
 
 def summary_of(*frames):
-    summary = VerdictSummary(0.01)
+    summary = VerdictSummary(0.01, 0.05)
     for frame in frames:
         summary.add(frame)
     return summary
@@ -61,6 +63,15 @@ def test_summary_of_verdicts_does_not_depend_on_batches(verdicts):
         stretch = families[before:last]
         assert share == sum(family != "normal" for family in stretch) / len(stretch)
     assert last == 2000
+
+
+def test_ranks_equal_a_sort_of_all_alerts_as_far_as_they_are_kept(verdicts):
+    alerts = verdicts(["dos"] * 500).with_columns(score=pl.col("row") * 37 % 11)
+    ranks = Ranks(most=100)
+    for batch in alerts.iter_slices(30):
+        ranks.add(batch)
+    rows = alerts.sort("score", "row", descending=[True, False])["row"].to_list()
+    assert ranks.of(rows) == {row: rank for rank, row in enumerate(rows[:100], 1)}
 
 
 def test_few_alerts_are_all_shown_and_many_by_their_strongest(printed, verdicts):

@@ -73,6 +73,10 @@ class Printer:
         else:
             self.job.write(b"".join(json_line(lead.to_dict()) for lead in leads))
             self._remark(lead_words.title(leads))
+        if self.report:
+            from flowmoth.report.html.findings import write_leads
+
+            write_leads(self.report, leads, period, about=self.about, tally=self.job.tally)
 
     def _as_they_come(self, incidents: Iterable[Incident]) -> None:
         """Print each incident as it opens and as it closes."""
@@ -119,7 +123,8 @@ class Printer:
             )
         if self.by is not None:
             raise InputError("--by applies to captures and logs, not to a table")
-        summary = VerdictSummary(detector.calibration.false_alarm_rate)
+        calibration = detector.calibration
+        summary = VerdictSummary(calibration.false_alarm_rate, calibration.threshold)
         for verdicts in frames:
             summary.add(verdicts)
             if self.output_format == "json":
@@ -129,7 +134,7 @@ class Printer:
         else:
             self.job.say(summary.title)
         if self.report:
-            from flowmoth.report.html.findings import write_verdicts
+            from flowmoth.report.html.alerts import write_verdicts
 
             write_verdicts(
                 self.report, summary, detector.normal_range, about=self.about, tally=self.job.tally

@@ -83,19 +83,31 @@ def features(model: Description) -> Section:
         shares["chosen"] = chosen
     ranked = sorted(model["features"], key=lambda feature: -overall.get(feature["name"], 1))
     used = [feature for feature in ranked if overall.get(feature["name"], 1) > 0]
-    rows = []
+    labels = _labels(model)
+    rows: list[list[str | Bar]] = []
     for feature in used:
         name = feature["name"]
         bar = [Bar(overall[name] / max(overall.values()))] if overall else []
         cells = [_share(column[name]) for column in shares.values()]
-        rows.append([name, *bar, *cells, _normal_range(feature)])
+        rows.append([labels[name], *bar, *cells, _normal_range(feature)])
     columns = ["feature", *([""] if overall else []), *(f">{name}" for name in shares), "normal"]
     notes = ["Trees and neighbors: the weight that each gives it."] if "trees" in shares else []
     notes += ["Chosen: by this share of the search's runs."] if chosen else []
     notes += ["Normal: the 1st to 99th percentile, or the commonest value."]
-    if unused := [feature["name"] for feature in ranked[len(used) :]]:
-        notes.append(f"Given no weight: {some_of(unused, most=100)}.")
+    if unused := [labels[feature["name"]] for feature in ranked[len(used) :]]:
+        notes.append(
+            f"Given no weight: {some_of(unused, most=100 if model['input'] == 'table' else 3)}."
+        )
     return Section("Features", " ".join(notes), (), columns, rows)
+
+
+def _labels(model: Description) -> dict[str, str]:
+    """A table's columns go by the user's own names, and traffic features by what they count."""
+    described = model["input"] == "traffic"
+    return {
+        feature["name"]: (described and feature["description"]) or feature["name"]
+        for feature in model["features"]
+    }
 
 
 def _share(share: float) -> str:
@@ -178,5 +190,6 @@ def saved_view(model: Description, path: object) -> RenderableType:
     leading = sorted(weights, key=lambda name: -weights[name])[:_FEATURES_AFTER_TRAINING]
     lines = [line for line in summary(model) if line[0] != "made with"]
     if weights:
-        lines.append(("weightiest", ", ".join(name for name in leading if weights[name] > 0)))
+        labels = _labels(model)
+        lines.append(("weightiest", "; ".join(labels[name] for name in leading if weights[name])))
     return Group(heading(f"{title(model)} written to {path}"), indented(facts(lines)))

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from flowmoth.core.memory import detached
 from flowmoth.report.outline import Bar
+from flowmoth.report.ranks import Ranks
 from flowmoth.report.terminal import bullets, heading, indented, spaced, table, text
 from flowmoth.report.wording import counted, number, percent, rate
 
@@ -22,17 +23,20 @@ _REASONS_SHOWN = 3
 class VerdictSummary:
     """Counts of alerts by family and along the input, and the strongest of each family."""
 
-    def __init__(self, false_alarm_rate: float | None) -> None:
+    def __init__(self, false_alarm_rate: float | None, threshold: float) -> None:
+        self.threshold = threshold
         self.false_alarm_rate = false_alarm_rate
         self.rows = 0
         self.families: Counter[str] = Counter()
         self.strongest = pl.DataFrame()
+        self.ranks = Ranks()
         self._stretch = 1
         self._alerts_in_stretch = np.zeros(_STRETCHES, int)
 
     def add(self, verdicts: pl.DataFrame) -> None:
         alerts = verdicts.filter("alert")
         self.rows += len(verdicts)
+        self.ranks.add(alerts)
         self.families.update(dict(alerts["family"].value_counts().sort("family").iter_rows()))
         self.strongest = detached(
             pl.concat([self.strongest, alerts] if len(self.strongest) else [alerts])
@@ -58,8 +62,8 @@ class VerdictSummary:
     @property
     def context(self) -> str:
         """The count beside what normal rows alone would give."""
-        share = f"{percent(self.alerts / self.rows)} of the rows are above the threshold."
-        found = share if self.alerts else "No row is above the threshold."
+        rows = f"{percent(self.alerts / self.rows)} of the rows are" if self.alerts else "No row is"
+        found = f"{rows} above the threshold, a score of {number(self.threshold)}."
         if self.false_alarm_rate is None:
             return found
         return f"{found} It is set for {rate(self.false_alarm_rate)} false alarms."

@@ -86,11 +86,20 @@ def time_axis(start: float, end: float) -> Axis:
     start, end = start - margin, end + margin
     wanted = (end - start) / _MOST_STEPS
     step = next((s for s in _TIME_STEPS if s >= wanted), _DAY * math.ceil(wanted / _DAY))
-    day = "%d %b" if step < 90 * _DAY else "%b %Y"
-    clock = "%H:%M:%S" if step < _MINUTE else "%H:%M"
+    form = "%H:%M:%S" if step < _MINUTE else "%H:%M" if step < _DAY else "%d %b"
     times = range(math.ceil(start / step) * step, math.floor(end) + 1, step)
-    marks = [(time, moment(time).strftime(clock if time % _DAY else day)) for time in times]
+    marks = [(time, moment(time).strftime(form)) for time in times]
     return Axis("UTC", start, end, marks)
+
+
+def dated_ticks(axis: Axis) -> list[tuple[float, str, str]]:
+    """A time axis's ticks, with the date (under days, the year) first and wherever it changes."""
+    ticks, last = [], ""
+    for time, label in axis.marks:
+        date = moment(time).strftime("%Y-%m-%d" if ":" in label else "%Y")
+        ticks.append((axis.place(time), label, "" if date == last else date))
+        last = date
+    return ticks
 
 
 def convergence_chart(curves: Sequence[Sequence[float]], loss: str = "Best loss so far") -> Chart:

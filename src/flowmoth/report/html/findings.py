@@ -1,56 +1,21 @@
-"""The page of `detect`. Incidents and alerts go into it as data, which its script lists."""
+"""The pages for traffic: of `detect` and `incidents`, and of `hunt`."""
 
-import math
 import os
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.overview import Overview
-from flowmoth.report import incidents as words
+from flowmoth.incidents.overview import Lead, Overview
+from flowmoth.report import leads as lead_words
+from flowmoth.report import overview as words
 from flowmoth.report.caveats import why_nothing
-from flowmoth.report.html.charts import Axis, Chart, Line, linear_axis, time_axis
-from flowmoth.report.html.page import write_page
-from flowmoth.report.outline import Section
-from flowmoth.report.verdicts import KEPT_OF_A_FAMILY, VerdictSummary, distinct_reasons
-from flowmoth.report.wording import (
-    counted,
-    duration,
-    number,
-    printable,
-    quantity,
-    rate,
-    some_of,
-    timestamp,
-    value_range,
-)
+from flowmoth.report.html.charts import dated_ticks, time_axis
+from flowmoth.report.html.evidence import SAMPLE_COLUMNS
+from flowmoth.report.html.items import INCIDENT_COLUMNS, Item, host_item, incident_item, lead_item
+from flowmoth.report.html.page import MOST_LISTED, About, write_page
+from flowmoth.report.wording import period_text
 
-About = Sequence[tuple[str, str]]
-NormalRange = Callable[[str], tuple[float, float]]
-
-MOST_LISTED = 20_000
-_SAMPLE_COLUMNS = (
-    "start (UTC)",
-    "source",
-    "target",
-    "protocol",
-    "state",
-    ">seconds",
-    ">bytes sent",
-    ">received",
-)
-# Each column's title, and whether a first click on it puts the largest first.
-_INCIDENT_COLUMNS = {
-    "#": False,
-    "Family": False,
-    "Source and target": False,
-    "Start (UTC)": False,
-    "Connections": True,
-    "Score": True,
-}
-_ALERT_COLUMNS = {"#": False, "Family": False, "Row": False, "p-value": False, "Score": True}
+Period = tuple[float, float] | None
 
 
 def write_incidents(
@@ -61,162 +26,62 @@ def write_incidents(
     about: About,
     tally: Tally,
 ) -> None:
-    incidents, total = overview.incidents, len(overview.incidents)
-    listed = incidents[:MOST_LISTED]
-    start = min((incident.start for incident in listed), default=0)
-    end = max((incident.end for incident in listed), default=0)
-    axis = time_axis(start, end)
-    note = f"The first {len(listed):,} are listed. " * (len(listed) < total)
+    listed = overview.incidents[:MOST_LISTED]
+    places = {incident.id: place for place, incident in enumerate(listed)}
+    items = [incident_item(rank, incident) for rank, incident in enumerate(listed, 1)]
+    hosts = [host_item(rank, story, places) for rank, story in enumerate(overview.stories, 1)]
+    cut = f"The first {len(listed):,} are listed. " * (len(listed) < len(overview.incidents))
     write_page(
         path,
         "incidents.html",
-        title=counted(total, "incident") if incidents else "No incidents",
-        about=about,
+        title=words.title(overview),
+        about=_with_period(about, overview.period),
         tally=tally,
-        nothing=why_nothing(with_model, tally),
-        axis=axis,
-        period=f"{timestamp(start)} to {timestamp(end)} UTC",
-        note=f"{note}The score orders incidents; it is no probability.",
-        columns=_INCIDENT_COLUMNS,
-        data=_data([_incident(rank, incident, axis) for rank, incident in enumerate(listed, 1)]),
+        nothing=[] if listed else why_nothing(with_model, tally),
+        noise=words.noise_text(overview),
+        note=f"{cut}The score orders incidents; it is no probability.",
+        leads_note=lead_words.WHAT_LEADS_ARE,
+        columns=INCIDENT_COLUMNS,
+        data=_data(items, hosts, overview.leads, overview.period),
     )
 
 
-def write_verdicts(
+def write_leads(
     path: str | os.PathLike[str],
-    summary: VerdictSummary,
-    normal_range: NormalRange,
+    leads: Sequence[Lead],
+    period: Period,
     *,
     about: About,
     tally: Tally,
 ) -> None:
-    listed = summary.strongest.head(MOST_LISTED).iter_rows(named=True)
-    alerts = [_alert(rank, alert, normal_range) for rank, alert in enumerate(listed, 1)]
-    note = "The p-value is the chance that a normal row scores as high."
-    if len(alerts) < summary.alerts:
-        note += f" Listed: up to {KEPT_OF_A_FAMILY} of each family, the strongest."
     write_page(
         path,
-        "alerts.html",
-        title=summary.title,
-        about=about,
+        "findings.html",
+        title=lead_words.title(leads),
+        about=_with_period(about, period),
         tally=tally,
-        nothing=[summary.context],
-        families=Section(
-            "By family", summary.context, (), ["family", ">alerts", ""], summary.family_rows()
-        ),
-        along=_alerts_along(summary),
-        note=note,
-        columns=_ALERT_COLUMNS,
-        data=_data(alerts),
+        nothing=[] if leads else [lead_words.NO_LEADS],
+        leads_note=lead_words.WHAT_LEADS_ARE,
+        data=_data([], [], leads, period),
     )
 
 
-def _alerts_along(summary: VerdictSummary) -> Chart:
-    steps = [(row, share) for *ends, share in summary.along_the_input() for row in ends]
-    return Chart(
-        linear_axis("Row", [0, summary.rows], least_step=1),
-        linear_axis("Share of rows with an alert", [0, *(share for _, share in steps)], rate),
-        [Line(steps)],
-        filled=True,
-    )
+def _with_period(about: About, period: Period) -> About:
+    return [("Traffic", period_text(*period)), *about] if period else about
 
 
-def _data(items: list[dict[str, Any]]) -> dict[str, Any]:
-    families = Counter(item["cells"][1] for item in items)
-    return {"items": items, "families": list(families.items()), "sampleColumns": _SAMPLE_COLUMNS}
-
-
-def _incident(rank: int, incident: Incident, axis: Axis) -> dict[str, Any]:
-    parties = f"{words.parties(incident, '→')} · {words.service(incident)}"
-    start, connections = timestamp(incident.start), f"{incident.connections:,}"
-    lists = {
-        "Sources": (incident.sources, incident.source_count),
-        "Targets": (incident.targets, incident.target_count),
-        "Ports": (incident.ports, incident.port_count),
-    }
-    facts = {
-        name: some_of(few, total, len(few)) for name, (few, total) in lists.items() if total > 1
-    }
-    facts["End"] = f"{timestamp(incident.end)} UTC, after {duration(incident.end - incident.start)}"
-    facts["Incident id"] = incident.id
-    copies = {"Wireshark filter": incident.filter, "Connection ids": " ".join(incident.uids)}
+def _data(
+    items: list[Item], hosts: list[Item], leads: Sequence[Lead], period: Period
+) -> dict[str, Any]:
+    kinds = lead_words.by_kind(leads).values()
+    lead_items = [lead_item(rank, lead) for own in kinds for rank, lead in enumerate(own, 1)]
+    times = [*(period or ()), *(time for item in items for time in item["span"])] or [0]
+    axis = time_axis(min(times), max(times))
     return {
-        "cells": _texts(
-            rank,
-            incident.family,
-            parties,
-            start,
-            connections,
-            f"{incident.score:.2f}",
-        ),
-        # Null sorts by the cell's text.
-        "keys": [rank, None, None, incident.start, incident.connections, incident.score],
-        "span": [axis.place(incident.start), axis.place(incident.end)],
-        "reasons": [
-            _reason(r.text, r.observed, r.normal_low, r.normal_high, r.unit)
-            for r in incident.reasons
-        ],
-        "facts": [_texts(*fact) for fact in facts.items()],
-        "copies": [_texts(*copy) for copy in copies.items() if copy[1]],
-        "samples": [_sample(row) for row in incident.samples],
+        "items": items,
+        "hosts": hosts,
+        "leads": lead_items,
+        "families": list(dict.fromkeys(item["cells"][1] for item in items + lead_items)),
+        "axis": {"low": axis.low, "high": axis.high, "ticks": dated_ticks(axis)},
+        "sampleColumns": SAMPLE_COLUMNS,
     }
-
-
-def _alert(rank: int, alert: dict[str, Any], normal_range: NormalRange) -> dict[str, Any]:
-    def reason(found: dict[str, Any]) -> list[Any]:
-        if found["observed"] is None:
-            return _reason(found["text"])
-        return _reason(found["text"], found["observed"], *normal_range(found["feature"]))
-
-    family, row, p_value, score = (alert[name] for name in ("family", "row", "p_value", "score"))
-    return {
-        "cells": _texts(rank, family, f"Row {row}", f"{p_value:.2g}", number(score)),
-        "keys": [rank, None, row, p_value, score],
-        "reasons": [reason(found) for found in distinct_reasons(alert)],
-    }
-
-
-def _reason(
-    text: str,
-    observed: float | None = None,
-    low: float | None = None,
-    high: float | None = None,
-    unit: str = "",
-) -> list[Any]:
-    """The text and, where they are known, the places and labels of the value and normal range."""
-    if observed is None or low is None or high is None or not math.isfinite(observed + low + high):
-        return [printable(text)]
-    labels = _texts(quantity(observed, unit), value_range(low, high, unit))
-    return [printable(text), gauge_places(observed, low, high, unit), *labels]
-
-
-def gauge_places(observed: float, low: float, high: float, unit: str) -> list[int]:
-    """The three values from 0 to 100: shares linearly, all else on a logarithmic scale."""
-    values = [observed, low, high]
-    if unit != "share":
-        values = [math.copysign(math.log1p(abs(value)), value) for value in values]
-    left, right = min(0, *values), max(1 if unit == "share" else 0, *values)
-    return [round(100 * (value - left) / (right - left or 1)) for value in values]
-
-
-def _sample(row: dict[str, Any]) -> list[str]:
-    def endpoint(side: str) -> str:
-        host, port = row.get(f"id.{side}_h") or "", row.get(f"id.{side}_p")
-        if port is None or row.get("proto") not in ("tcp", "udp"):
-            return host
-        return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-    amounts = [row.get(name) for name in ("duration", "orig_bytes", "resp_bytes")]
-    return _texts(
-        timestamp(row["ts"]),
-        endpoint("orig"),
-        endpoint("resp"),
-        " ".join(filter(None, [row.get("proto"), row.get("service")])),
-        row.get("conn_state") or "-",
-        *("-" if amount is None else number(round(amount, 3)) for amount in amounts),
-    )
-
-
-def _texts(*values: object) -> list[str]:
-    return [printable(value) for value in values]

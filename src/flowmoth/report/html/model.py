@@ -1,20 +1,18 @@
 """The page of `inspect`, for a model or a rule base."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from flowmoth.fuzzy.rulebase import RuleBase
-from flowmoth.fuzzy.rules import Linear
+from flowmoth.fuzzy.rules import Linear, Rule
 from flowmoth.models.scorers.rules.explanation import describe_sets
 from flowmoth.report import model as model_words
 from flowmoth.report import rules as rule_words
 from flowmoth.report.html.charts import Chart, convergence_chart
-from flowmoth.report.html.page import write_page
-from flowmoth.report.wording import quantity
-
-About = Sequence[tuple[str, str]]
+from flowmoth.report.html.page import About, write_page
+from flowmoth.report.wording import number, quantity
 
 _MOST_DRAWN = 256
 
@@ -51,22 +49,35 @@ def _curves(model: dict[str, Any]) -> dict[str, Chart]:
 
 def _rules(base: RuleBase, records: Mapping[str, str]) -> dict[str, Any]:
     shapes = _shapes(base)
-    classes = {name: place for place, name in enumerate(base.classes)}
-    cards = [
-        {
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for place, rule in enumerate(base.rules, 1):
+        demands = rule_words.conditions(rule, base)
+        card = {
+            "id": f"rule-{place}",
             "name": rule.name,
             "then": rule_words.conclusion(rule),
-            "hue": classes.get(rule_words.conclusion(rule), 0) % 6,
             "notes": [rule.description, rule_words.remarks(rule, records)],
-            "conditions": [
-                (demand, shapes.get((rule.name, name)))
-                for name, demand in rule_words.conditions(rule, base).items()
-            ],
+            "inputs": " ".join(demands),
+            "conditions": [(text, shapes.get((rule.name, name))) for name, text in demands.items()],
         }
-        for rule in base.rules
-    ]
+        groups.setdefault(_group(rule, base), []).append(card)
     notes = [base.description, rule_words.HOW_RULES_FIRE]
-    return {"notes": notes, "cards": cards, "always": rule_words.ALWAYS}
+    return {"notes": notes, "groups": groups, "always": rule_words.ALWAYS}
+
+
+def _group(rule: Rule, base: RuleBase) -> str:
+    """The rule's class, or the one that its name starts with: an exclusion's own family."""
+    named = rule.name.partition(": ")[0]
+    return named if named in base.classes else rule.then if isinstance(rule.then, str) else "rules"
+
+
+def _tick(value: float, unit: str) -> str:
+    """Two digits, and short: 9,800 but 19M."""
+    value = float(f"{value:.2g}")
+    for size, letter in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if 1e4 <= abs(value) < 1e15 and abs(value) >= size and unit not in ("s", "bytes", "share"):
+            return quantity(value, unit).replace(number(value), f"{value / size:g}{letter}")
+    return quantity(value, unit)
 
 
 def _shapes(base: RuleBase) -> dict[tuple[str, str], dict[str, Any]]:
@@ -75,7 +86,7 @@ def _shapes(base: RuleBase) -> dict[tuple[str, str], dict[str, Any]]:
     shapes = {}
     for found in describe_sets(replace(base, rules=premises, classes=())):
         values, unit = found["values"], found["unit"]
-        ticks = [quantity(float(f"{value:.2g}"), unit) for value in values[:: len(values) // 2]]
+        ticks = [_tick(value, unit) for value in values[:: len(values) // 2]]
         for curve in found["curves"]:
             points = (f"{x},{100 - 100 * y:.0f}" for x, y in enumerate(curve["degrees"]))
             shapes[curve["rule"], found["feature"]] = {"points": " ".join(points), "ticks": ticks}

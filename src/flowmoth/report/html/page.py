@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -16,7 +16,14 @@ from flowmoth import __version__
 from flowmoth.core.atomic import atomic_write
 from flowmoth.core.tally import Tally
 from flowmoth.report import wording
+from flowmoth.report.caveats import not_looked_for, partial_result
 from flowmoth.report.outline import Bar, tally_lines
+
+About = Sequence[tuple[str, str]]
+"""What a report was made from: each a label and its value."""
+
+MOST_LISTED = 20_000
+"""Incidents or alerts in a report. The terminal and JSON list all."""
 
 
 def write_page(
@@ -24,7 +31,7 @@ def write_page(
     template: str,
     *,
     title: str,
-    about: Sequence[tuple[str, str]] = (),
+    about: About = (),
     tally: Tally | None = None,
     **values: Any,
 ) -> None:
@@ -35,7 +42,8 @@ def write_page(
         title=title,
         about=about,
         account=tally_lines(tally),
-        warnings=[*tally.warnings, *(f"Partial result: {cause}" for cause in tally.unreadable)],
+        warnings=[*tally.warnings, *partial_result(tally)],
+        not_looked_for=not_looked_for(tally),
         **values,
     )
     with atomic_write(path) as file:
@@ -52,7 +60,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"version": __version__, "asset": _asset}
+    templates.globals |= {"version": __version__, "scripts": _scripts, "styles": _styles}
     templates.tests["bar"] = lambda cell: isinstance(cell, Bar)
     templates.filters |= {
         "number": wording.number,
@@ -64,8 +72,17 @@ def _templates() -> Environment:
     return templates
 
 
-def _asset(name: str) -> Markup:
-    return Markup((files(__package__) / "templates" / name).read_text(encoding="utf-8"))
+def _scripts(*names: str) -> Markup:
+    return _joined(f"scripts/{name}.js" for name in names)
+
+
+def _styles(*names: str) -> Markup:
+    return _joined(f"styles/{name}.css" for name in names)
+
+
+def _joined(paths: Iterable[str]) -> Markup:
+    folder = files(__package__) / "templates"
+    return Markup("\n".join(folder.joinpath(path).read_text(encoding="utf-8") for path in paths))
 
 
 def _sha256(script: str) -> Markup:

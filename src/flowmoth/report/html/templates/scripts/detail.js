@@ -1,0 +1,55 @@
+// What an opened incident, lead or alert shows.
+
+function detailView(item) {
+  const { reasons, factors, lookups, samples, copies, facts } = item;
+  const charts = [gapsView(item), item.hours && hoursView(item)].filter(Boolean);
+  const pair = ([name, value]) => [make("dt", "", name), make("dd", "", value)];
+  const parts = [
+    make("div", "", ...reasons.map(reasonView)),
+    charts.length && make("div", "charts", ...charts),
+    factors?.length && make("div", "factors", ...factors.flatMap(factorView)),
+    lookups && make("div", "lookups", make("p", "label", "Some of the names looked up"), ...lookups.map((name) => make("code", "", name))),
+    samples && samplesView(samples),
+    copies && make("div", "copies", ...copies.map(copyView)),
+    facts && make("dl", "facts", ...facts.flatMap(pair)),
+  ];
+  return make("div", `detail ${hueOf(familyOf(item))}`, ...parts.filter(Boolean));
+}
+
+function reasonView([text, ...gauge]) {
+  return make("div", "reason", make("p", "", text), ...(gauge.length ? [gaugeView(...gauge)] : []));
+}
+
+function factorView([name, value]) {
+  const bar = make("span", "meter", placed(make("i"), 0, 100 * Math.min(value, 1)));
+  return [bar, make("span", "number", value.toFixed(2)), make("span", "", name)];
+}
+
+function samplesView(samples) {
+  const titles = sampleColumns.map((title) => title.replace(/^>/, ""));
+  const cell = (tag) => (text, column) => {
+    const view = make(tag, sampleColumns[column].startsWith(">") ? "number" : "", text);
+    // A narrow screen has no head row, so each amount brings its own label.
+    if (view.className) view.dataset.label = titles[column];
+    view.classList.toggle("unknown", text === "-");
+    return view;
+  };
+  const head = make("thead", "", make("tr", "", ...titles.map(cell("th"))));
+  const body = make("tbody", "", ...samples.map((row) => make("tr", "", ...row.map(cell("td")))));
+  return make("div", "scroll", make("table", "samples", head, body));
+}
+
+function copyView([label, text]) {
+  const code = make("code", "", text);
+  const copy = async ({ target }) => {
+    getSelection().selectAllChildren(code);
+    try {
+      await navigator.clipboard.writeText(text);
+      target.textContent = "Copied";
+    } catch {
+      target.textContent = "Selected";
+    }
+    setTimeout(() => (target.textContent = "Copy"), 1500);
+  };
+  return make("div", "copy", make("span", "", label), code, button("", copy, "Copy"));
+}

@@ -1,0 +1,71 @@
+// The hosts' stories: a card each, with its incidents along the time axis.
+
+const HOSTS_PAGE = 10;
+const HOSTS_OPEN = 3;
+const STEPS_SHOWN = 8;
+const LINKS_PAGE = 6;
+
+function stepView(item, open) {
+  const [, family, parties, start] = item.cells;
+  const what = make("span", "what", familyLabel(family), " ", make("span", "", parties));
+  const said = make("small", "", item.reasons[0]?.[0] ?? "");
+  const when = make("div", "when", spanView(item), make("small", "", `from ${start}`));
+  return disclosure(`step ${hueOf(family)}`, make("summary", "", what, said, when), () => detailView(item), open);
+}
+
+// In order of time. Of many, the highest in rank come first, and the rest on request.
+function stepsView(own, isFirst) {
+  const [list, more] = [make("div"), button("more")];
+  const byRank = own.toSorted((one, other) => one.keys[0] - other.keys[0]);
+  const views = new Map();
+  const view = (item) => views.get(item) ?? views.set(item, stepView(item, isFirst && own.length === 1)).get(item);
+  const show = (count) => {
+    const chosen = new Set(byRank.slice(0, count));
+    list.replaceChildren(...own.filter((item) => chosen.has(item)).map(view));
+    more.hidden = count >= own.length;
+    more.textContent = `Show more of lower rank (${grouped(own.length - count)} left)`;
+    more.onclick = () => show(count + LIST_PAGE);
+  };
+  show(STEPS_SHOWN);
+  return make("div", "steps", timeTicks(), list, more);
+}
+
+function linksView(links) {
+  const [list, more] = [make("ul"), button("more")];
+  const goTo = (host) => () => {
+    choose({ query: host, family: "", slice: null });
+    byId("hosts").scrollIntoView();
+    byId("search").focus({ preventScroll: true });
+  };
+  paged(list, more, links, ([host, tie]) => make("li", "", button("", goTo(host), host), ` ${tie}`), LINKS_PAGE);
+  return make("div", "links", make("span", "label", "Linked"), make("div", "", list, more));
+}
+
+function hostView({ host, own }, place) {
+  const head = make(
+    "summary", "",
+    make("span", "rank", host.rank), make("h2", "", host.host), make("small", "", host.since),
+    make("span", "score", make("small", "", "score "), host.score), make("p", "", host.summary),
+  );
+  const body = () => make("div", "story", stepsView(own, place === 0), host.links.length ? linksView(host.links) : "");
+  return disclosure("host", head, body, place < HOSTS_OPEN);
+}
+
+function setUpHosts() {
+  let drawn;
+  followers.push(({ matching, wordsMatch }) => {
+    // Sorting the list below must not close what is open here.
+    const wanted = JSON.stringify([choice.query, choice.family]);
+    if (wanted === drawn) return;
+    drawn = wanted;
+    const matches = new Set(matching);
+    const told = hosts
+      .map((host) => ({ host, own: host.incidents.map((at) => items[at]).filter((item) => matches.has(item)), named: Boolean(wordsMatch(host)) }))
+      .filter(({ own, named }) => own.length || (named && !choice.family))
+      // A host that the filter names comes before those that only share an incident with it.
+      .sort((one, other) => other.named - one.named);
+    paged(byId("host-list"), byId("more-hosts"), told, hostView, HOSTS_PAGE);
+    showCount("host-count", told.length, hosts.length);
+    byId("no-host").hidden = told.length > 0;
+  });
+}
