@@ -47,7 +47,7 @@ def ours(parts: Parts, seed: int, *, ablation: bool) -> dict[str, Score]:
     def score(scorer, frame):
         rows = Rows.encode(frame, training.encoder)
         if scorer is fusion:
-            return fusion.total(fusion.answers(rows, 1))
+            return fusion.scores(rows, 1)
         return scorer.score(rows, 1).score
 
     return {name: partial(score, each) for name, each in ({"fused": fusion} | scorers).items()}

@@ -51,12 +51,12 @@ def trained(training):
 def test_rules_find_the_attacks_and_name_their_families(trained, training):
     frame, classes = traffic(1000, 1)
     scores = trained.score(Rows.encode(frame, training.encoder), 1)
-    said = np.where(scores.score > 0, scores.family_shares.argmax(axis=1) + 1, 0)
+    said = np.where(scores.score > 0, scores.evidence["family_shares"].argmax(axis=1) + 1, 0)
     assert np.mean(said == classes) > 0.99
 
 
 def test_the_description_has_short_rules_with_their_held_out_record(trained, training):
-    described = json.loads(json.dumps(trained.describe(), allow_nan=False))
+    described = json.loads(json.dumps(trained.describe(0.0), allow_nan=False))
     assert {"size", "service"} <= {f["name"] for f in described["features"]} < set(SPEC.names)
     rules = described["rules"]
     assert len(rules) < 12
@@ -71,7 +71,7 @@ def test_the_description_has_short_rules_with_their_held_out_record(trained, tra
 
 
 def test_one_seed_gives_one_model_on_any_number_of_threads(trained, training):
-    assert fit_rule_scorer(training, 0, 3).describe() == trained.describe()
+    assert fit_rule_scorer(training, 0, 3).describe(0.0) == trained.describe(0.0)
 
 
 def test_a_few_rows_and_no_validation_rows_are_enough():
@@ -81,7 +81,7 @@ def test_a_few_rows_and_no_validation_rows_are_enough():
     scorer = fit_rule_scorer(training, 0, 1)
     scores = scorer.score(training.fit, 1).score
     assert scores[classes == 1].min() > scores[classes == 0].max()
-    assert {rule["precision"] for rule in scorer.describe()["rules"]} == {None}
+    assert {rule["precision"] for rule in scorer.describe(0.0)["rules"]} == {None}
     assert RuleScorer.from_state(scorer.to_state(), training.encoder, FAMILIES).base == scorer.base
 
 
@@ -142,7 +142,9 @@ WRITTEN = {
 
 def state_of(document):
     counts = np.zeros((3, len(document["rules"])), np.int64)
-    return ScorerState({"rule_file": document}, {"held_out": counts, "search_curve": np.zeros(0)})
+    return ScorerState(
+        {"rule_file": document, "learned": True}, {"held_out": counts, "search_curve": np.zeros(0)}
+    )
 
 
 @pytest.fixture
@@ -183,7 +185,7 @@ def test_reasons_are_the_rules_that_carried_the_score_with_their_shares(answer):
         "rule echo (service is echo)",
     ]
     assert reasons.tail(2)["share"].to_list() == pytest.approx([0.75, 0.25], abs=0.01)
-    np.testing.assert_allclose(scores.family_shares[0], reasons.tail(2)["share"])
+    np.testing.assert_allclose(scores.evidence["family_shares"][0], reasons.tail(2)["share"])
 
 
 WEB = "web (size is 500 bytes or less and service is http)"
@@ -208,13 +210,13 @@ def test_a_reason_says_how_the_row_stands_to_the_rule(answer, size, service, tex
         size not in (8800, 100) or service != "http"
     )
     assert np.isfinite(scores.score).all()
-    assert scores.family_shares.any() == ("near rule" in text)
+    assert scores.evidence["family_shares"].any() == ("near rule" in text)
 
 
 def test_no_rows_give_no_scores(trained, training):
     rows = training.fit.take(np.arange(0))
     scores = trained.score(rows, 1)
-    assert scores.family_shares.shape == (0, 2)
+    assert scores.evidence["family_shares"].shape == (0, 2)
     assert trained.explain(rows, scores).is_empty()
 
 
@@ -234,7 +236,7 @@ def test_the_stored_scorer_gives_the_same_scores(trained, training):
         (lambda d: d["inputs"].append({"name": NOISE[0], "categories": "a"}), "of that kind"),
         (lambda d: d["rules"].extend(rule(str(n), "flood", 1) for n in range(300)), "at most 256"),
         (lambda d: d["rules"][0]["if"].extend(d["rules"][1]["if"] * 20), "1 to 16 conditions"),
-        (lambda d: [each["if"].clear() for each in d["rules"]], "1 to 16 conditions"),
+        (lambda d: [each["if"].clear() for each in d["rules"]], "none of them has a condition"),
         (lambda d: d["rules"][0].update(weight=-1), "its rules: rule 'big'"),
         (lambda d: d.pop("format"), "not a rule file"),
     ],

@@ -73,9 +73,9 @@ def detect(
 
         detector = None
         if model is not None:
-            from flowmoth.models.detector import Detector
+            from flowmoth.models.detector import as_detector
 
-            detector = Detector.load(model)
+            detector = as_detector(model)
         found = stream_detections(
             inputs,
             detector,

@@ -50,7 +50,10 @@ REASON_SCHEMA = pl.Schema(
         "share": pl.Float64,  # part of the score that it accounts for, from 0 to 1
         "feature": pl.String,  # null when the reason is a rule or the nearest rows
         "observed": pl.Float64,  # the row's raw value; null for a category
-        "normal": pl.Float64,  # the raw value in comparable normal rows; null for a category
+        "normal": pl.Float64,  # the raw value in a near normal row; null for a category
+        "normal_low": pl.Float64,  # with `normal_high`, the range among the nearest normal rows
+        "normal_high": pl.Float64,
+        "normal_category": pl.String,  # for a category, that of the near normal row
     }
 )
 """One reason for one alert. A row's reasons stand together, the weightiest first."""
@@ -80,6 +83,8 @@ class FeatureSpec:
     kind: InputKind = "table"
     windows: Mapping[str, float] = field(default_factory=dict)
     """For traffic, the window settings under which the features were counted."""
+    optional: frozenset[str] = frozenset()
+    """Features that a table may lack. All their values are then missing."""
 
     @property
     def names(self) -> list[str]:

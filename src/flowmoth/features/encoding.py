@@ -114,3 +114,8 @@ class Encoder:
     def transform(self, features: pl.DataFrame) -> np.ndarray:
         """Encode rows as float32, shape (rows, features)."""
         return self.scale(self.values(features))
+
+    def gaps(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """How far encoded rows lie apart in each feature. A mismatch of categories counts 1."""
+        widest = np.where(self.categorical, 1, np.inf).astype(np.float32)
+        return np.minimum(np.abs(left - right), widest)

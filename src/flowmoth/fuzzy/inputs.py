@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from flowmoth.core.schema import name_key
 from flowmoth.errors import InputError, ModelError
+from flowmoth.io.labels import map_distinct
+from flowmoth.io.tables.cells import category_spelling
 
 FARTHEST = 1e6
 """Values further than this many ranges from an input's range, infinity too, count as this far."""
@@ -149,6 +151,13 @@ def as_text(column: Any) -> pl.Series:
 
 
 def _codes(spec: CategoryInput, column: Any) -> np.ndarray:
-    column = as_text(column)
+    """A value that is not listed as it stands is looked up as a table's reader spells it."""
+    spell = category_spelling(spec.name)
+    listed = {spell(category): category for category in reversed(spec.categories)}
+
+    def as_listed(text: str) -> str | None:
+        return text if text in spec.codes else (spelt := spell(text)) and listed.get(spelt, text)
+
+    column = map_distinct(as_text(column), as_listed)
     codes = column.cast(pl.Enum(spec.categories), strict=False).to_physical().cast(pl.Float64)
     return np.where(column.is_null().to_numpy(), np.nan, codes.fill_null(len(spec.categories)))

@@ -29,11 +29,13 @@ def threshold_for(normal_scores: np.ndarray, false_alarm_rate: float) -> float:
 @dataclass(frozen=True)
 class Calibration:
     scores: np.ndarray
-    """Scores of normal rows that no scorer, search or encoder has seen, in rising order."""
+    """Scores of held-out normal rows, in rising order. A rule file has none."""
     threshold: float
     """A score above this is an alert."""
     false_alarm_rate: float | None
     """The rate asked for, or None when the threshold came from a budget of incidents."""
+    unfamiliar_share: float = 0.0
+    """The share of those rows that was unlike any training row: no sign of drift any more."""
 
     @staticmethod
     def fit(normal_scores: np.ndarray, false_alarm_rate: float) -> "Calibration":
@@ -43,7 +45,9 @@ class Calibration:
         return Calibration(np.sort(normal_scores), threshold, false_alarm_rate)
 
     def p_values(self, scores: np.ndarray) -> np.ndarray:
-        """The chance that a normal row scores at least as high."""
+        """The chance that a normal row scores at least as high, or NaN if that is unknown."""
+        if not len(self.scores):
+            return np.full(len(scores), np.nan)
         at_least = len(self.scores) - np.searchsorted(self.scores, scores, side="left")
         return (1 + at_least) / (len(self.scores) + 1)
 

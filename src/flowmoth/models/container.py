@@ -13,9 +13,10 @@ import numpy as np
 
 from flowmoth.core.atomic import atomic_write
 from flowmoth.errors import ModelError
+from flowmoth.models.migration import upgrade
 
 FORMAT_NAME = "flowmoth-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 2**30
 MAX_JSON_BYTES = 2**26
 
@@ -50,7 +51,7 @@ def write_archive(
 
 
 def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The document and the arrays, once the version, sizes and checksums are found good."""
+    """The document and arrays in today's format, once version, sizes and checksums are good."""
     try:
         with open(path, "rb") as file:  # noqa: PTH123
             starts_as_zip = file.read(2) == b"PK"
@@ -60,12 +61,13 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str
         raise ModelError("it is not a flowmoth model; `flowmoth train` makes one")
     try:
         with zipfile.ZipFile(path) as archive:
-            members = _verified_members(archive)
+            version, members = _verified_members(archive)
         document = json.loads(members.pop(_DOCUMENT))
         arrays = {
             name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(content))
             for name, content in members.items()
         }
+        upgrade(version, document, arrays)
     except ModelError:
         raise
     except _DAMAGE as error:
@@ -73,7 +75,7 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str
     return document, arrays
 
 
-def _verified_members(archive: zipfile.ZipFile) -> dict[str, bytes]:
+def _verified_members(archive: zipfile.ZipFile) -> tuple[int, dict[str, bytes]]:
     sizes = {member.filename: member.file_size for member in archive.infolist()}
     if _MANIFEST not in sizes:
         raise ModelError("it is a zip file, but not a flowmoth model")
@@ -92,13 +94,13 @@ def _verified_members(archive: zipfile.ZipFile) -> dict[str, bytes]:
             f"it has format version {manifest['version']}, from a newer flowmoth; "
             f"this one reads up to version {FORMAT_VERSION}, so upgrade it"
         )
-    if manifest["version"] != FORMAT_VERSION:
+    if manifest["version"] not in range(1, FORMAT_VERSION + 1):
         raise ModelError(f"no release has written its format version, {manifest['version']}")
     members = {name: read(name) for name in manifest["sha256"]}
     for name, content in members.items():
         if hashlib.sha256(content).hexdigest() != manifest["sha256"][name]:
             raise ModelError(f"its {name} was damaged or edited after the model was saved")
-    return members
+    return int(manifest["version"]), members
 
 
 def _check_sizes(sizes: dict[str, int]) -> None:

@@ -1,28 +1,34 @@
 """A fitted detector: what it needs, how it scores, where its threshold lies, how it was made."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from flowmoth.core.schema import NORMAL, REASON_SCHEMA, UNKNOWN, Batch, FeatureSpec
+from flowmoth.core.schema import NORMAL, REASON_SCHEMA, UNKNOWN, FeatureSpec
 from flowmoth.core.splits import row_fingerprints
 from flowmoth.errors import InputError
+from flowmoth.fuzzy.rulebase import RuleBase
+from flowmoth.fuzzy.rules import located
+from flowmoth.io.tables.reader import model_features
 from flowmoth.models.calibration import Calibration, check_false_alarm_rate
+from flowmoth.models.explanation import explain_scores
 from flowmoth.models.model_file import Model, load_model, save_model
+from flowmoth.models.rule_model import is_rule_file, rule_model
 from flowmoth.models.scorers.protocol import Rows, Scores
 
-_ROWS_AT_ONCE = 65_536
+_ROWS_AT_ONCE = 32_768
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Detector(Model):
     """A trained model. Make one with `flowmoth.train` or `Detector.load`; it never changes.
 
-    Methods that take `features` take a Polars frame with the model's features as columns, such
-    as `flowmoth.read(path).features`.
+    Methods that take `features` take a Polars frame with the model's features as columns. Its
+    cells are read by the same rules as those of a file.
     """
 
     @classmethod
@@ -49,24 +55,25 @@ class Detector(Model):
 
     def scores(self, features: pl.DataFrame, n_jobs: int | None = None) -> np.ndarray:
         """Each row's score, higher for a likelier attack."""
-        return self.verdicts(features, n_jobs)["score"].to_numpy()
+        return np.concatenate([self.fusion.scores(rows, n_jobs) for rows in self._pieces(features)])
 
     def verdicts(
         self, features: pl.DataFrame, n_jobs: int | None = None, *, reasons: bool = False
     ) -> pl.DataFrame:
         """`alert`, `family`, `score` and `p_value` for each row, and on request `reasons`."""
-        matched = self._matched(features)
-        pieces = matched.iter_slices(_ROWS_AT_ONCE) if matched.height else [matched]
-        return pl.concat(self._verdicts(piece, n_jobs, reasons) for piece in pieces)
+        return pl.concat(self._verdicts(rows, n_jobs, reasons) for rows in self._pieces(features))
 
     def explain(self, features: pl.DataFrame, n_jobs: int | None = None) -> pl.DataFrame:
         """The reasons for each row's score, alert or not, one a line."""
-        rows = Rows.encode(self._matched(features), self.encoder)
-        return self._explain(rows, self.fusion.answers(rows, n_jobs))
+        rows = Rows.encode(self.conformed(features), self.encoder)
+        return self._explain(rows, self.fusion.answers(rows, n_jobs), n_jobs)
 
-    def _matched(self, features: pl.DataFrame) -> pl.DataFrame:
+    def conformed(self, features: pl.DataFrame) -> pl.DataFrame:
+        """The model's features alone, under its names and in its types and spellings."""
         if not isinstance(features, pl.DataFrame):
             raise InputError("give a Polars frame, such as `flowmoth.read(data).features`")
+        if self.spec.kind == "table":
+            return model_features(features, self.spec)
         columns = self.spec.match(features.columns)
         try:
             return pl.DataFrame(
@@ -78,48 +85,48 @@ class Detector(Model):
         except pl.exceptions.InvalidOperationError as error:
             raise InputError(str(error).splitlines()[0]) from error
 
-    def _verdicts(self, frame: pl.DataFrame, n_jobs: int | None, reasons: bool) -> pl.DataFrame:
-        rows = Rows.encode(frame, self.encoder)
+    def _pieces(self, features: pl.DataFrame) -> Iterator[Rows]:
+        frame = self.conformed(features)
+        for piece in frame.iter_slices(_ROWS_AT_ONCE) if frame.height else [frame]:
+            yield Rows.encode(piece, self.encoder)
+
+    def _verdicts(self, rows: Rows, n_jobs: int | None, reasons: bool) -> pl.DataFrame:
         answers = self.fusion.answers(rows, n_jobs)
-        score = self.fusion.total(answers)
+        score = self.fusion.terms(answers).sum(axis=0)
         alert = score > self.calibration.threshold
+        alerts = np.flatnonzero(alert)
+        rows, answers = rows.take(alerts), [scores.take(alerts) for scores in answers]
+        position = pl.Series(np.cumsum(alert) - 1).set(pl.Series(~alert), None)
+        families = self._family_names(rows, answers, n_jobs).gather(position).fill_null(NORMAL)
+        p_values = pl.Series(self.calibration.p_values(score), nan_to_null=True)
         verdicts = pl.DataFrame(
-            {
-                "alert": alert,
-                "family": self._family_names(answers, alert),
-                "score": score,
-                "p_value": self.calibration.p_values(score),
-            }
+            {"alert": alert, "family": families, "score": score, "p_value": p_values}
         )
         if not reasons:
             return verdicts
-        alerts = np.flatnonzero(alert)
-        found = self._explain(rows.take(alerts), [scores.take(alerts) for scores in answers])
-        lists = found.group_by("index", maintain_order=True).agg(
-            reasons=pl.struct(pl.exclude("index"))
-        )
-        position = pl.Series(np.cumsum(alert) - 1).set(pl.Series(~alert), None)
+        found = self._explain(rows, answers, n_jobs).group_by("index", maintain_order=True)
+        lists = found.agg(reasons=pl.struct(pl.exclude("index")))
         return verdicts.with_columns(lists["reasons"].gather(position))
 
-    def _explain(self, rows: Rows, answers: list[Scores]) -> pl.DataFrame:
-        return self.fusion.explain(rows, answers) if len(rows) else REASON_SCHEMA.to_frame()
+    def _explain(self, rows: Rows, answers: list[Scores], n_jobs: int | None) -> pl.DataFrame:
+        if not len(rows):
+            return REASON_SCHEMA.to_frame()
+        return explain_scores(self, rows, answers, n_jobs)
 
-    def _family_names(self, answers: list[Scores], alert: np.ndarray) -> pl.Series:
-        support = self.fusion.family_support(answers)
+    def _family_names(self, rows: Rows, answers: list[Scores], n_jobs: int | None) -> pl.Series:
+        support = self.fusion.family_support(rows, answers, n_jobs)
         # The first column wins exactly when no family has any support.
-        best = np.column_stack([np.zeros(len(alert)), support]).argmax(axis=1)
-        return pl.Series([NORMAL, UNKNOWN, *self.families[1:]]).gather((best + 1) * alert)
+        best = np.column_stack([np.zeros(len(rows)), support]).argmax(axis=1)
+        return pl.Series([UNKNOWN, *self.families[1:]]).gather(best)
 
     def normal_range(self, feature: str) -> tuple[float, float]:
         """The 1st and 99th percentile of a number among the normal training rows."""
         position = self.spec.names.index(feature)
         return float(self.profile.low[position]), float(self.profile.high[position])
 
-    def count_training_rows(self, batch: Batch) -> int:
-        """How many of these rows equal a row that training used."""
-        return int(
-            np.isin(row_fingerprints(self._matched(batch.features)), self.fingerprints).sum()
-        )
+    def in_training(self, features: pl.DataFrame) -> np.ndarray:
+        """Which of these rows equal a row that training used."""
+        return np.isin(row_fingerprints(self.conformed(features)), self.fingerprints)
 
     def recalibrated(
         self,
@@ -149,7 +156,8 @@ class Detector(Model):
             },
             "provenance": self.provenance,
             "scorers": [
-                {"name": member.scorer.name, "weight": member.weight, **member.scorer.describe()}
+                {"name": member.scorer.name, "weight": member.weight}
+                | member.scorer.describe(self.calibration.threshold)
                 for member in self.fusion.members
             ],
         }
@@ -162,7 +170,19 @@ class Detector(Model):
         return {"normal_low": low, "normal_typical": typical, "normal_high": high}
 
 
-def as_detector(model: "Detector | str | os.PathLike[str]") -> Detector:
-    if not isinstance(model, Detector | str | os.PathLike):
-        raise InputError(f"the model must be a Detector or the path of a model file, not {model!r}")
-    return model if isinstance(model, Detector) else Detector.load(model)
+def as_detector(model: "Detector | RuleBase | str | os.PathLike[str]") -> Detector:
+    """A detector from itself, from rules, or from the path of a model file or a rule file."""
+    if isinstance(model, Detector):
+        return model
+    if isinstance(model, RuleBase):
+        return Detector(**vars(rule_model(model)))
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(
+            "the model must be a Detector, a RuleBase, or the path of a model file or a rule file, "
+            f"not {model!r}"
+        )
+    if not is_rule_file(model):
+        return Detector.load(model)
+    base = RuleBase.load(model)
+    with located(f"cannot detect with the rules {model}"):
+        return as_detector(base)

@@ -32,6 +32,8 @@ SCORER_NAMES = ("fused", "neighbors", "rules", "trees")
 """The first is the default."""
 
 _TREE_WEIGHT = 0.6
+# Trees name the right family more often than the nearest rows do.
+_TREE_VOTES = 2.0
 
 
 def check_scorer(name: str | None) -> str:
@@ -89,7 +91,12 @@ def _fit_scorers(
     start = starting_weights(trees.importances)
     if scorer == "trees":
         # These neighbours add nothing to the score. They name the family and the nearest rows.
-        return Fusion((Member(trees), Member(labelled_scorer(training, start, seed), weight=0.0)))
+        return Fusion(
+            (
+                Member(trees, votes=_TREE_VOTES),
+                Member(labelled_scorer(training, start, seed), weight=0.0),
+            )
+        )
     found = search_weights(
         training, start, seed, n_jobs, lambda stage, done: progress(stage, 0.35 + 0.45 * done)
     )
@@ -111,7 +118,10 @@ def fuse(
         return float(np.median(scorer.score(sample, n_jobs).score)) if len(sample) else 0.0
 
     return Fusion(
-        (Member(trees, _TREE_WEIGHT, centre(trees)), Member(neighbors, 1.0, centre(neighbors)))
+        (
+            Member(trees, _TREE_WEIGHT, centre(trees), _TREE_VOTES),
+            Member(neighbors, 1.0, centre(neighbors)),
+        )
     )
 
 
@@ -149,7 +159,7 @@ def _calibrated(
         encoder,
         families,
         fusion,
-        Calibration.fit(fusion.total(fusion.answers(held_out, n_jobs)), false_alarm_rate),
+        Calibration.fit(fusion.scores(held_out, n_jobs), false_alarm_rate),
         NormalProfile.of(normal_values, encoder.categorical),
         np.unique(np.concatenate([row_fingerprints(part.features) for part in parts.values()])),
         {"parts": {name: len(part) for name, part in parts.items()}},

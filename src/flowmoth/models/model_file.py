@@ -55,6 +55,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
                 "name": name,
                 "weight": member.weight,
                 "centre": member.centre,
+                "votes": member.votes,
                 "settings": state.settings,
             }
         )
@@ -62,9 +63,11 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     document = {
         "input": encoder.spec.kind,
         "windows": dict(encoder.spec.windows),
+        "optional": sorted(encoder.spec.optional),
         "families": model.families,
         "threshold": model.calibration.threshold,
         "false_alarm_rate": model.calibration.false_alarm_rate,
+        "unfamiliar_share": model.calibration.unfamiliar_share,
         "provenance": model.provenance,
         "scorers": scorers,
         "features": [asdict(f) | _encoding_entry(encoder, f.name) for f in encoder.spec.features],
@@ -96,15 +99,18 @@ def _build(stored: ScorerState) -> Model:
     scores = stored.array("calibration_scores", np.float64, (None,))
     members = tuple(_member(entry, stored, encoder, families) for entry in document["scorers"])
     _require(families[0] == NORMAL, "families")
-    _require(len(scores) > 0 and bool((np.diff(scores) >= 0).all()), "calibration scores")
+    _require(
+        bool(not np.isnan(scores).any() and (np.diff(scores) >= 0).all()), "calibration scores"
+    )
     _require(any(member.weight > 0 for member in members), "scorers")
+    unfamiliar_share = stored.number("unfamiliar_share", 0, 1)
     _require(isinstance(document["provenance"], dict), "provenance")
     rate = None if document["false_alarm_rate"] is None else stored.number("false_alarm_rate", 0, 1)
     return Model(
         encoder,
         families,
         Fusion(members),
-        Calibration(scores, stored.number("threshold"), rate),
+        Calibration(scores, stored.number("threshold"), rate, unfamiliar_share),
         NormalProfile.from_state(stored, encoder),
         stored.array("fingerprints", np.uint64, (None,)),
         document["provenance"],
@@ -124,7 +130,8 @@ def _member(
     }
     scorer = _SCORERS[name].from_state(ScorerState(entry["settings"], arrays), encoder, families)
     numbers = ScorerState(entry)
-    return Member(scorer, numbers.number("weight", 0, 1e12), numbers.number("centre", -1e12, 1e12))
+    weight, votes = (numbers.number(key, 0, 1e12) for key in ("weight", "votes"))
+    return Member(scorer, weight, numbers.number("centre", -1e12, 1e12), votes)
 
 
 def _encoder(document: dict[str, Any]) -> Encoder:
@@ -140,7 +147,9 @@ def _encoder(document: dict[str, Any]) -> Encoder:
     _distinct_texts([feature.name for feature in features])
     _require(document["input"] in ("table", "traffic"), "input kind")
     windows = {name: float(value) for name, value in document["windows"].items()}
-    return Encoder(FeatureSpec(tuple(features), document["input"], windows), scales, categories)
+    optional = frozenset(map(str, document["optional"]))
+    spec = FeatureSpec(tuple(features), document["input"], windows, optional)
+    return Encoder(spec, scales, categories)
 
 
 def _scale(entry: dict[str, Any]) -> NumberScale:

@@ -1,7 +1,5 @@
 """Wording reasons for many rows at once, in raw units."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import polars as pl
 
@@ -23,7 +21,7 @@ def number_text(numbers: pl.Series) -> pl.Series:
 
 
 def _number_text(number: float) -> str:
-    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number + 0.0:.4g}"
 
 
 def _suffix(unit: str) -> str:
@@ -62,53 +60,17 @@ def leading_features(parts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
     return np.nonzero(kept)[0], leading[kept], leading_shares[kept]
 
 
-def feature_reasons(
-    scorer: str,
-    encoder: Encoder,
-    frame: pl.DataFrame,
-    leading: tuple[np.ndarray, np.ndarray, np.ndarray],
-    observed: np.ndarray,
-    normal: np.ndarray,
-    comparison: pl.Series,
-) -> pl.DataFrame:
-    """Reasons of the form `<feature> is <observed>; <comparison>`, one for each leading feature."""
-    rows, features, shares = leading
-    spec = encoder.spec
-    observed_text = value_text(encoder, features, observed)
-    for feature in np.flatnonzero(spec.categorical):
-        # A category that training never saw has no code to look its name up by.
-        at = np.flatnonzero((features == feature) & (observed < 0))
-        names = frame[spec.names[feature]].gather(rows[at]).fill_null("empty")
-        observed_text = observed_text.scatter(at, names + " (never seen in training)")
-    subjects = pl.Series([f.description or f.name for f in spec.features]).gather(features)
-    has_number = ~spec.categorical[features]
-    return reason_frame(
-        scorer,
-        rows,
-        subjects + " is " + observed_text + "; " + comparison,
-        shares,
-        feature=pl.Series(spec.names).gather(features),
-        observed=pl.Series(np.where(has_number & np.isfinite(observed), observed, np.nan)),
-        normal=pl.Series(np.where(has_number & np.isfinite(normal), normal, np.nan)),
-    )
-
-
 def reason_frame(
-    scorer: str, rows: np.ndarray, texts: pl.Series, shares: np.ndarray, **details: pl.Series
+    scorer: str | pl.Series,
+    rows: np.ndarray,
+    texts: pl.Series,
+    shares: np.ndarray,
+    **details: pl.Series,
 ) -> pl.DataFrame:
     """Reasons in `REASON_SCHEMA`, with null for any detail that is not given."""
     given = pl.DataFrame({"index": rows, "text": texts, "share": shares, **details})
+    absent = [name for name in REASON_SCHEMA if name not in (*given.columns, "scorer")]
     whole = given.with_columns(
-        pl.lit(scorer).alias("scorer"),
-        *(
-            pl.lit(None).alias(name)
-            for name in REASON_SCHEMA
-            if name not in (*given.columns, "scorer")
-        ),
+        *(pl.lit(None).alias(name) for name in absent), scorer=pl.lit(scorer)
     )
     return whole.select(REASON_SCHEMA.names()).cast(REASON_SCHEMA).fill_nan(None)
-
-
-def merge_reasons(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """One frame in which each row's reasons stand together, the weightiest first."""
-    return pl.concat(parts).sort("index", "share", descending=[False, True], maintain_order=True)

@@ -82,7 +82,7 @@ class AlertFinder:
         self, detector: "Detector", features: pl.DataFrame
     ) -> tuple[pl.Series, np.ndarray]:
         verdicts = detector.verdicts(features, self._n_jobs)
-        self._drift.see(verdicts["p_value"])
+        self._drift.see(verdicts["p_value"], features)
         family = pl.lit(UNUSUAL) if detector.is_baseline else pl.col("family")
         margin = np.maximum(verdicts["score"].to_numpy() - detector.calibration.threshold, 0)
         return verdicts.select(pl.when("alert").then(family)).to_series(), 1 - np.exp(-margin) / 2
@@ -108,8 +108,7 @@ def explain_alert(detector: "Detector | None", alert: dict[str, Any]) -> list[Re
     reasons = []
     for found in detector.explain(pl.DataFrame([features]), n_jobs=1).iter_rows(named=True):
         name, observed = found["feature"], found["observed"]
-        usual = () if observed is None else detector.normal_range(name)
-        low, high = usual if usual and not np.isnan(usual).any() else (None, None)
+        low, high = found["normal_low"], found["normal_high"]
         unit = units.get(name, "")
         reasons.append(Reason(found["text"], name, observed, low, high, unit, share=found["share"]))
     return reasons

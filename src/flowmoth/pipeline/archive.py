@@ -182,7 +182,7 @@ class _PValues(DriftWatch):
     def __init__(self) -> None:
         self.unsent = np.zeros(0)
 
-    def see(self, p_values: Any) -> None:
+    def see(self, p_values: Any, features: pl.DataFrame | None = None) -> None:
         self.unsent = np.append(self.unsent, p_values)
 
 

@@ -60,7 +60,12 @@ def options_for(
 
 
 def count_unseen(batch: Batch, detector: Detector, tally: Tally) -> None:
-    """Count the category values that the model never saw."""
+    """Count the rows with a category that the model never saw."""
+    if not len(detector.fingerprints):
+        return  # A rule file lists only the categories that its rules name.
+    features = detector.conformed(batch.features)
     for name, known in detector.encoder.categories.items():
-        unseen = ~batch.features[name].fill_null("").is_in(list(known))
-        tally.add("unseen", f"values of {name} that training never saw", int(unseen.sum()))
+        unseen = ~features[name].fill_null("").is_in(list(known))
+        tally.add(
+            "unseen", f"rows with a value of {name} that training never saw", int(unseen.sum())
+        )

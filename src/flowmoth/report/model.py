@@ -35,11 +35,22 @@ def summary(model: Description) -> list[tuple[str, str]]:
         "families": some_of(model["families"], most=20),
         "scored by": "; ".join(_scorers(model)),
         "threshold": _threshold(model),
+        "detects": _detection_left(record),
         "made with": f"flowmoth {record['flowmoth']}, seed {record['seed']}"
         if {"flowmoth", "seed"} <= set(record)
         else "",
     }
     return [(name, value) for name, value in lines.items() if value]
+
+
+def _detection_left(record: Description) -> str:
+    found = record.get("calibration_attacks")
+    if not isinstance(found, dict):
+        return ""
+    return (
+        f"{percent(found['detected'])} of {counted(found['rows'], 'attack row')} given to "
+        f"calibrate; {percent(found['before'])} before"
+    )
 
 
 def _training(model: Description) -> str:

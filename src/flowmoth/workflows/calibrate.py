@@ -2,20 +2,32 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from flowmoth.core.sampling import bounded_sample
 from flowmoth.core.schema import NORMAL, Batch, InputKind
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
+from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.models.calibration import check_false_alarm_rate
 from flowmoth.models.detector import Detector, as_detector
+from flowmoth.models.drift import RunningSample
+from flowmoth.models.familiarity import Familiarity
 from flowmoth.pipeline.inputs import Data, open_inputs
-from flowmoth.pipeline.labels import no_labels, no_normal_label, options_for, presumed_normal
+from flowmoth.pipeline.labels import (
+    no_labels,
+    no_normal_label,
+    options_for,
+    presumed_normal,
+    skip_labelled_attacks,
+)
+
+_NORMAL_SAMPLE, _ATTACK_SAMPLE = 2000, 20_000
 
 
 def calibrate(
     inputs: Data,
-    model: Detector | str | os.PathLike[str],
+    model: Detector | RuleBase | str | os.PathLike[str],
     *,
     label: str | None = None,
     normal_labels: Sequence[str] = (),
@@ -26,8 +38,8 @@ def calibrate(
 ) -> Detector:
     """The same detector with its threshold set on these rows.
 
-    Rows labelled as attacks are left out, and all others are taken as normal. With no budget
-    given, the model's own is kept.
+    Rows labelled as attacks only show what detection is left, and all others are taken as normal.
+    With no budget given, the model's own is kept.
     """
     tally = Tally() if tally is None else tally
     detector = as_detector(model)
@@ -38,7 +50,8 @@ def calibrate(
         false_alarm_rate = detector.calibration.false_alarm_rate
         incidents_per_day = detector.provenance.get("incidents_per_day")
     source = open_inputs(inputs, options_for(detector, label, normal_labels), tally)
-    batches = _with_labels_checked(source.batches(), label, tally)
+    samples, before = _Samples(), detector.calibration.threshold
+    batches = map(samples.see, _with_labels_checked(source.batches(), label, tally))
     if source.kind == "traffic":
         from flowmoth.pipeline.baseline import calibrate_traffic
 
@@ -55,7 +68,46 @@ def calibrate(
         detector = detector.recalibrated(normal.batch.features, false_alarm_rate, n_jobs)
     if shortfall := detector.calibration.shortfall():
         tally.warn(shortfall)
-    return detector
+    return samples.recorded_in(detector, before, tally, n_jobs)
+
+
+class _Samples:
+    """Some normal rows and some attack rows of the batches that pass by."""
+
+    def __init__(self) -> None:
+        self._normal, self._attacks = RunningSample(_NORMAL_SAMPLE), RunningSample(_ATTACK_SAMPLE)
+
+    def see(self, batch: Batch) -> Batch:
+        is_attack = skip_labelled_attacks(batch, Tally())
+        self._normal.add(batch.features.filter(~is_attack))
+        self._attacks.add(batch.features.filter(is_attack))
+        return batch
+
+    def recorded_in(
+        self, detector: Detector, old_threshold: float, tally: Tally, n_jobs: int | None
+    ) -> Detector:
+        """With the share of rows that it finds unfamiliar here, and the detection that is left."""
+        calibration, record = detector.calibration, dict(detector.provenance)
+        if len(self._normal):
+            share = Familiarity(detector).of(detector.conformed(self._normal.rows())).share
+            calibration = replace(calibration, unfamiliar_share=share)
+        record.pop("calibration_attacks", None)
+        if len(self._attacks):
+            scores = detector.scores(self._attacks.rows(), n_jobs)
+            before, left = (
+                float((scores > t).mean()) for t in (old_threshold, calibration.threshold)
+            )
+            record["calibration_attacks"] = {
+                "rows": len(scores),
+                "before": before,
+                "detected": left,
+            }
+            if left < 0.5:
+                tally.warn(
+                    f"the new threshold detects only {left:.0%} of the rows labelled as attacks "
+                    f"(the old one {before:.0%}): `flowmoth train` on these rows may do better"
+                )
+        return replace(detector, calibration=calibration, provenance=record)
 
 
 def _with_labels_checked(

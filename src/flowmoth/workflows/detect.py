@@ -122,7 +122,7 @@ def _verdicts(
     # A pipe's verdicts must not wait for rows that have yet to come.
     for batch, verdicts in map_stream(judge, source.batches(), 1 if source.live else n_jobs):
         count_unseen(batch, detector, tally)
-        drift.see(verdicts["p_value"])
+        drift.see(verdicts["p_value"], batch.features)
         yield verdicts.with_row_index("row", next_row)
         next_row += len(batch)
     if next_row == 1:

@@ -13,6 +13,7 @@ from flowmoth.core.schema import Batch, ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.detections.builtin_rules import name_behaviours
 from flowmoth.errors import InputError
+from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.io.labels import check_normal_labels, label_key, map_distinct
 from flowmoth.models.detector import Detector, as_detector
 from flowmoth.models.drift import DriftWatch
@@ -30,7 +31,7 @@ from flowmoth.pipeline.traffic import incident_metrics
 
 def evaluate(
     inputs: Data,
-    model: Detector | str | os.PathLike[str],
+    model: Detector | RuleBase | str | os.PathLike[str],
     *,
     label: str | None = None,
     normal_labels: Sequence[str] = (),
@@ -66,11 +67,11 @@ class _Judge:
         if rows.families is None:
             raise no_normal_label(rows.labels.unique(maintain_order=True).to_list())
         verdicts = self._detector.verdicts(rows.features, self._n_jobs)
-        self._drift.see(verdicts["p_value"])
+        self._drift.see(verdicts["p_value"], rows.features)
         if self._detector.is_baseline and rows.spec.kind == "traffic":
             verdicts = _with_named_behaviours(verdicts, rows, self._n_jobs)
         self._judged.append(verdicts.with_columns(label=rows.labels, true_family=rows.families))
-        self._also_in_training += self._detector.count_training_rows(rows)
+        self._also_in_training += int(self._detector.in_training(rows.features).sum())
         count_unseen(rows, self._detector, self._tally)
         return batch
 

@@ -1,7 +1,7 @@
 """Cell text as numbers and categories."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import polars as pl
 
@@ -84,10 +84,13 @@ def _protocol_text(text: str) -> str | None:
     return category_text(text.lower().rstrip(". "))
 
 
-def read_categories(name: str, column: pl.Series, tally: Tally) -> pl.Series:
+def category_spelling(name: str) -> Callable[[str], str | None]:
     """Case is kept, since flags such as Zeek's `ShAD` depend on it, but `TCP` is `tcp`."""
-    is_protocol = _PROTOCOL.fullmatch(name_key(name))
-    values = map_distinct(column, _protocol_text if is_protocol else category_text)
+    return _protocol_text if _PROTOCOL.fullmatch(name_key(name)) else category_text
+
+
+def read_categories(name: str, column: pl.Series, tally: Tally) -> pl.Series:
+    values = map_distinct(column, category_spelling(name))
     tally.add("repaired", "missing categories", values.null_count())
     return values
 

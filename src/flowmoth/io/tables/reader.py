@@ -48,6 +48,17 @@ def frame_batch(frame: Any, options: ReadOptions, tally: Tally) -> Batch:
     return Batch.concat(list(_read([table], lambda table: table, options, tally)))
 
 
+def model_features(frame: pl.DataFrame, spec: FeatureSpec) -> pl.DataFrame:
+    """A model's features from every row of a data frame, read by the same rules as a file."""
+    columns = Columns.of(open_frame(frame))
+    if not set(spec.names) <= set(columns.names):
+        columns = columns.lined_up(spec, None, Tally())
+    reader = _FeatureReader(columns, spec, Tally())
+    types = {f.name: pl.String if f.kind == "category" else pl.Float64 for f in spec.features}
+    blocks = map(reader.read, columns.table.blocks(Tally()))
+    return pl.concat([pl.DataFrame(schema=types), *blocks], rechunk=True)
+
+
 def _open(source: Source) -> Table:
     found = detect_format(source)
     if found not in _OPENERS:
@@ -151,6 +162,32 @@ def _data_blocks(table: Table, tally: Tally) -> Iterator[Block]:
         raise InputError(f"{table.name} has no data rows")
 
 
+class _FeatureReader:
+    """The one way in which cells become the values of features."""
+
+    def __init__(self, columns: Columns, spec: FeatureSpec, tally: Tally) -> None:
+        absent = {name for name in spec.optional if columns.find(name) is None}
+        given = spec.keep(set(spec.names) - absent) if absent < set(spec.names) else spec
+        self.positions = columns.positions(given)
+        numeric = {f.name: self.positions[f.name] for f in given.features if f.kind == "number"}
+        self._numbers = NumberReader(columns.table, numeric, tally)
+        self._spec, self._tally = spec, tally
+
+    def read(self, block: Block) -> pl.DataFrame:
+        numbers = {column.name: column for column in self._numbers.read(block)}
+
+        def values(feature: Feature) -> pl.Series:
+            name = feature.name
+            if name not in self.positions:
+                dtype = pl.String if feature.kind == "category" else pl.Float64
+                return pl.Series(dtype=dtype).clear(len(block.lines))
+            if name in numbers:
+                return numbers[name]
+            return read_categories(name, block.column(self.positions[name]), self._tally)
+
+        return pl.DataFrame({feature.name: values(feature) for feature in self._spec.features})
+
+
 @dataclass
 class _Reader:
     spec: FeatureSpec
@@ -163,7 +200,8 @@ class _Reader:
 
     def batches(self, columns: Columns) -> Iterator[Batch]:
         columns = columns.lined_up(self.spec, self.options.label, self.tally)
-        positions = columns.positions(self.spec)
+        features = _FeatureReader(columns, self.spec, self.tally)
+        positions = features.positions
         label = columns.label(self.options.label)
         if label in positions.values() or not self.has_labels:
             label = None
@@ -171,17 +209,8 @@ class _Reader:
             used = {*positions.values(), label}
             if unused := [name for place, name in enumerate(columns.names) if place not in used]:
                 self.tally.note(f"not features of the model: {words.listing(unused, 40)}")
-        numeric = {f.name: positions[f.name] for f in self.spec.features if f.kind == "number"}
-        numbers = NumberReader(columns.table, numeric, self.tally)
         for block in _data_blocks(columns.table, self.tally):
-            values = {column.name: column for column in numbers.read(block)}
-            features = {
-                name: values[name]
-                if name in values
-                else read_categories(name, block.column(place), self.tally)
-                for name, place in positions.items()
-            }
-            batch = Batch(self.spec, pl.DataFrame(features), context=self.ties.read(columns, block))
+            batch = Batch(self.spec, features.read(block), context=self.ties.read(columns, block))
             self.tally.add("read", "rows", len(batch))
             yield batch if label is None else self._labelled(batch, columns, block, label)
 

@@ -1,17 +1,11 @@
-"""Several scorers as one: a weighted sum, with each scorer's share of it explained by itself."""
+"""Several scorers as one: a weighted sum of their scores, and a vote on the family."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
-from flowmoth.models.reasons import merge_reasons
-from flowmoth.models.scorers.neighbors.scorer import NeighborScorer
+from flowmoth.models.scorers.neighbors.reference import Reference
 from flowmoth.models.scorers.protocol import Rows, Scorer, Scores
-from flowmoth.models.scorers.trees.scorer import TreeScorer
-
-# Trees name the right family more often than the nearest rows do.
-_TREE_VOTES = 2
 
 
 @dataclass(frozen=True)
@@ -21,6 +15,8 @@ class Member:
     scorer: Scorer
     weight: float = 1.0
     centre: float = 0.0
+    votes: float = 1.0
+    """Its say in naming the family."""
 
     def term(self, scores: Scores) -> np.ndarray:
         return self.weight * (scores.score - self.centre)
@@ -30,34 +26,35 @@ class Member:
 class Fusion:
     members: tuple[Member, ...]
 
+    @property
+    def references(self) -> tuple[Reference, ...]:
+        """The training rows that the scorers keep, the normal rows first."""
+        return tuple(side for member in self.members for side in member.scorer.references)
+
+    @property
+    def scoring(self) -> "Fusion":
+        """Without the members that only name families and nearest rows."""
+        return Fusion(tuple(member for member in self.members if member.weight > 0))
+
     def answers(self, rows: Rows, n_jobs: int | None) -> list[Scores]:
         return [member.scorer.score(rows, n_jobs) for member in self.members]
 
-    def total(self, answers: list[Scores]) -> np.ndarray:
-        return self._terms(answers).sum(axis=0)
-
-    def family_support(self, answers: list[Scores]) -> np.ndarray:
-        """The members' votes, or none at all for a row that one of them finds unlike any attack."""
-        shares = np.stack([scores.family_shares for scores in answers])
-        say = [_TREE_VOTES if isinstance(m.scorer, TreeScorer) else 1 for m in self.members]
-        recognised = (shares.sum(axis=2, keepdims=True) > 0).all(axis=0)
-        return np.tensordot(say, shares, axes=1) * recognised
-
-    def _terms(self, answers: list[Scores]) -> np.ndarray:
+    def terms(self, answers: list[Scores]) -> np.ndarray:
+        """Each member's part of the score, shape (members, rows)."""
         return np.stack([m.term(scores) for m, scores in zip(self.members, answers, strict=True)])
 
-    def explain(self, rows: Rows, answers: list[Scores]) -> pl.DataFrame:
-        """Every member's reasons, with shares of the whole score. No row is left without one."""
-        weighted = np.array([[member.weight > 0] for member in self.members])
-        raising = np.maximum(self._terms(answers), 1e-9) * weighted
-        parts = []
-        for member, scores, share in zip(
-            self.members, answers, raising / raising.sum(axis=0), strict=True
-        ):
-            if member.weight > 0:
-                reasons = member.scorer.explain(rows, scores)
-                scaled = pl.col("share") * share[reasons["index"].to_numpy()]
-                parts.append(reasons.with_columns(scaled))
-            elif isinstance(member.scorer, NeighborScorer):
-                parts.append(member.scorer.nearest_rows(scores))
-        return merge_reasons(parts)
+    def scores(self, rows: Rows, n_jobs: int | None) -> np.ndarray:
+        return self.scoring.terms(self.scoring.answers(rows, n_jobs)).sum(axis=0)
+
+    def family_support(self, rows: Rows, answers: list[Scores], n_jobs: int | None) -> np.ndarray:
+        """The members' votes, or none at all for a row that one of them finds unlike any attack."""
+        answered = zip(self.members, answers, strict=True)
+        shares = np.stack([m.scorer.family_shares(rows, scores, n_jobs) for m, scores in answered])
+        recognised = (shares.sum(axis=2, keepdims=True) > 0).all(axis=0)
+        return np.tensordot([m.votes for m in self.members], shares, axes=1) * recognised
+
+    def gains(self, rows: Rows, answers: list[Scores], others: np.ndarray) -> np.ndarray:
+        """About how far each score would fall if one feature took its encoded value in `others`."""
+        answered = zip(self.members, answers, strict=True)
+        parts = [m.weight * m.scorer.gains(rows, own, others) for m, own in answered if m.weight]
+        return np.sum(parts, axis=0)

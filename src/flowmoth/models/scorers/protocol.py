@@ -1,13 +1,17 @@
 """What a scorer is given, and what it must answer."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 import polars as pl
 
+from flowmoth.core.schema import REASON_SCHEMA
 from flowmoth.errors import ModelError
 from flowmoth.features.encoding import Encoder
+
+if TYPE_CHECKING:
+    from flowmoth.models.scorers.neighbors.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -53,15 +57,12 @@ class Scores:
 
     score: np.ndarray
     """Finite, and higher for a likelier attack; shape (rows,)."""
-    family_shares: np.ndarray
-    """Were the row an attack, the support for each attack family (classes 1 and up); shape
-    (rows, attack families). A row of zeros means that no known attack is near."""
     evidence: dict[str, np.ndarray] = field(default_factory=dict)
-    """Whatever `explain` should not have to work out again, one entry for each row."""
+    """What the scorer should not have to work out again, one entry for each row."""
 
     def take(self, positions: np.ndarray) -> "Scores":
         evidence = {name: array[positions] for name, array in self.evidence.items()}
-        return Scores(self.score[positions], self.family_shares[positions], evidence)
+        return Scores(self.score[positions], evidence)
 
 
 @dataclass(frozen=True)
@@ -99,18 +100,34 @@ class ScorerState:
 
 
 class Scorer(Protocol):
-    """Scores rows, and explains its own scores."""
+    """Scores rows, names their families, and says what its scores rest on."""
 
     name: ClassVar[str]
 
     def score(self, rows: Rows, n_jobs: int | None) -> Scores: ...
 
-    def explain(self, rows: Rows, scores: Scores) -> pl.DataFrame:
-        """At least one reason for each row, in `REASON_SCHEMA`, with shares of its own score."""
+    def family_shares(self, rows: Rows, scores: Scores, n_jobs: int | None) -> np.ndarray:
+        """Were each row an attack, the support for each attack family (classes 1 and up).
+
+        A row of zeros means that no known attack is near.
+        """
         ...
 
-    def describe(self) -> dict[str, Any]:
-        """What `inspect` shows, as JSON values."""
+    @property
+    def references(self) -> "tuple[Reference, ...]":
+        """The training rows that it keeps, if any: the normal rows, then the attack rows."""
+        return ()
+
+    def gains(self, rows: Rows, scores: Scores, others: np.ndarray) -> np.ndarray:
+        """About how far each score would fall if one feature took its encoded value in `others`."""
+        return np.zeros(others.shape)
+
+    def explain(self, rows: Rows, scores: Scores) -> pl.DataFrame:
+        """Reasons in its own words, such as rules, in `REASON_SCHEMA`."""
+        return REASON_SCHEMA.to_frame()
+
+    def describe(self, threshold: float) -> dict[str, Any]:
+        """What `inspect` shows, as JSON values. `threshold` is the model's."""
         ...
 
     def to_state(self) -> ScorerState: ...

@@ -1,23 +1,21 @@
 """Scoring by boosted trees: the log odds that a row is an attack."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import polars as pl
 
 from flowmoth.core.parallel import map_threads
 from flowmoth.features.encoding import Encoder
-from flowmoth.models.normal_profile import NormalProfile
-from flowmoth.models.reasons import feature_reasons, leading_features, value_text
-from flowmoth.models.scorers.protocol import Rows, ScorerState, Scores
+from flowmoth.models.scorers.protocol import Rows, Scorer, ScorerState, Scores
 from flowmoth.models.scorers.trees.forest import Forest, to_blocks
 
 _ROWS_PER_TASK = 4096
 
 
 @dataclass(frozen=True)
-class TreeScorer:
+class TreeScorer(Scorer):
     name: ClassVar[str] = "trees"
 
     encoder: Encoder
@@ -26,43 +24,23 @@ class TreeScorer:
     """For each attack family, the log odds that an attack belongs to it."""
     importances: np.ndarray
     """Each feature's share of the training loss that the trees removed."""
-    profile: NormalProfile
 
     def score(self, rows: Rows, n_jobs: int | None) -> Scores:
-        pieces = np.array_split(rows.encoded, len(rows) // _ROWS_PER_TASK + 1)
-        log_odds = np.concatenate(list(map_threads(self._log_odds, pieces, n_jobs)))
-        chances = 1 / (1 + np.exp(-log_odds[:, 1:].clip(-30, 30)))
-        return Scores(log_odds[:, 0], chances / chances.sum(axis=1, keepdims=True))
+        return Scores(_in_pieces(self.forest.predict, rows.encoded, n_jobs))
 
-    def _log_odds(self, encoded: np.ndarray) -> np.ndarray:
+    def family_shares(self, rows: Rows, scores: Scores, n_jobs: int | None) -> np.ndarray:
+        log_odds = _in_pieces(self._family_log_odds, rows.encoded, n_jobs)
+        chances = 1 / (1 + np.exp(-log_odds.clip(-30, 30)))
+        return chances / chances.sum(axis=1, keepdims=True)
+
+    def _family_log_odds(self, encoded: np.ndarray) -> np.ndarray:
         blocks = to_blocks(encoded)
-        sums = [forest.sums(blocks) for forest in (self.forest, *self.namers)]
-        return np.column_stack(sums)[: len(encoded)]
+        return np.column_stack([forest.sums(blocks) for forest in self.namers])[: len(encoded)]
 
-    def explain(self, rows: Rows, scores: Scores) -> pl.DataFrame:
-        raising = np.maximum(self.forest.contributions(rows.encoded), 0)
-        # A feature at its usual value counts only beside others, and alone would tell nothing.
-        leading = leading_features(raising * (rows.values != self.profile.typical))
-        at, features, _ = leading
-        return feature_reasons(
-            self.name,
-            self.encoder,
-            rows.frame,
-            leading,
-            rows.values[at, features],
-            self.profile.typical[features],
-            self._usual_values().gather(features),
-        )
+    def gains(self, rows: Rows, scores: Scores, others: np.ndarray) -> np.ndarray:
+        return self.forest.contributions(rows.encoded) - self.forest.contributions(others)
 
-    def _usual_values(self) -> pl.Series:
-        each = np.arange(len(self.importances))
-        low, typical, high = (
-            value_text(self.encoder, each, row) for row in self.profile.to_array()
-        )
-        spread = (" (range " + low + " to " + high + ")").set(low == high, "")
-        return "normal rows typically have " + typical + spread
-
-    def describe(self) -> dict[str, Any]:
+    def describe(self, threshold: float) -> dict[str, Any]:
         weights = zip(self.encoder.spec.names, self.importances.tolist(), strict=True)
         return {
             "trees": len(self.forest.values),
@@ -70,7 +48,7 @@ class TreeScorer:
         }
 
     def to_state(self) -> ScorerState:
-        arrays = {"importances": self.importances, "profile": self.profile.to_array()}
+        arrays = {"importances": self.importances}
         for number, forest in enumerate((self.forest, *self.namers)):
             arrays |= forest.to_arrays(f"forest{number}")
         return ScorerState({}, arrays)
@@ -82,10 +60,12 @@ class TreeScorer:
             Forest.from_state(state, f"forest{number}", n_features)
             for number in range(len(families))
         )
-        return cls(
-            encoder,
-            forest,
-            tuple(namers),
-            state.amounts("importances", np.float64, (n_features,)),
-            NormalProfile.from_state(state, encoder),
-        )
+        importances = state.amounts("importances", np.float64, (n_features,))
+        return cls(encoder, forest, tuple(namers), importances)
+
+
+def _in_pieces(
+    function: Callable[[np.ndarray], np.ndarray], encoded: np.ndarray, n_jobs: int | None
+) -> np.ndarray:
+    pieces = np.array_split(encoded, len(encoded) // _ROWS_PER_TASK + 1)
+    return np.concatenate(list(map_threads(function, pieces, n_jobs)))

@@ -4,7 +4,6 @@ import numpy as np
 
 from flowmoth.core.parallel import map_threads
 from flowmoth.core.sampling import fair_sample
-from flowmoth.models.normal_profile import NormalProfile
 from flowmoth.models.scorers.protocol import TrainingRows
 from flowmoth.models.scorers.trees.boosting import BinnedRows, BoostingSettings, boost
 from flowmoth.models.scorers.trees.forest import Forest
@@ -26,9 +25,8 @@ def fit_tree_scorer(training: TrainingRows, seed: int, n_jobs: int | None) -> Tr
     rng = np.random.default_rng(seed)
     rows = BinnedRows.of(encoded, encoder.categorical)
     forest, gains = boost(rows, classes > 0, _row_weights(classes), BoostingSettings(), rng)
-    profile = NormalProfile.of(training.fit.values[classes == 0], encoder.categorical)
     importances = gains / max(gains.sum(), 1e-30)
-    return TreeScorer(encoder, forest, _fit_namers(training, seed, n_jobs), importances, profile)
+    return TreeScorer(encoder, forest, _fit_namers(training, seed, n_jobs), importances)
 
 
 def _fit_namers(training: TrainingRows, seed: int, n_jobs: int | None) -> tuple[Forest, ...]:

@@ -1,0 +1,133 @@
+"""The reasons for a score: how a row differs from its nearest normal rows, in raw units."""
+
+import numpy as np
+import polars as pl
+
+from flowmoth.features.encoding import UNSEEN
+from flowmoth.models.counterfactual import Changes, find_changes
+from flowmoth.models.model_file import Model
+from flowmoth.models.reasons import number_text, reason_frame, value_text
+from flowmoth.models.scorers.protocol import Rows, Scores
+
+
+def explain_scores(
+    model: Model, rows: Rows, answers: list[Scores], n_jobs: int | None
+) -> pl.DataFrame:
+    """At least one reason for each row, in `REASON_SCHEMA`."""
+    fusion, parts = model.fusion, []
+    if fusion.references:
+        changes = find_changes(fusion, rows, answers, model.calibration.threshold, n_jobs)
+        differences = _Differences(model, rows, changes)
+        score = fusion.terms(answers).sum(axis=0)
+        parts += [differences.reasons(), differences.outcomes(score)]
+    parts += [m.scorer.explain(rows, own) for m, own in zip(fusion.members, answers, strict=True)]
+    return pl.concat(parts).sort("index", "share", descending=[False, True], maintain_order=True)
+
+
+class _Differences:
+    """The changed cells, each beside the same cell of the nearest normal rows."""
+
+    def __init__(self, model: Model, rows: Rows, changes: Changes) -> None:
+        self._model, self._frame, self._changes = model, rows.frame, changes
+        self._at, self._steps = np.nonzero(changes.features >= 0)
+        self._features = features = changes.features[self._at, self._steps]
+        normal, profile = model.fusion.references[0].values, model.profile
+        self._is_number = ~model.encoder.categorical[features]
+        self._observed = observed = rows.values[self._at, features]
+        self._normal = normal[changes.donor[self._at], features]
+        near = normal[changes.near[self._at], features[:, None]]
+        low, high = near.min(axis=1), near.max(axis=1)
+        # A range is quoted only where the row lies outside it. Otherwise the donor stands alone.
+        self._ranged = (low == high) | (self._is_number & ((observed < low) | (observed > high)))
+        self._low, self._high = (np.where(self._ranged, end, self._normal) for end in (low, high))
+        self._ordinary = (observed >= profile.low[features]) & (observed <= profile.high[features])
+
+    def reasons(self) -> pl.DataFrame:
+        """One for each changed feature, with its share of the fall in the score."""
+        spec, members = self._model.encoder.spec, self._model.fusion.scoring.members
+        falls = self._changes.falls[self._at, self._steps]
+        fall = np.maximum(falls.sum(axis=1), 1e-9)
+
+        def number(values: np.ndarray) -> pl.Series:
+            return pl.Series(np.where(self._is_number & np.isfinite(values), values, np.nan))
+
+        return reason_frame(
+            pl.Series([member.scorer.name for member in members]).gather(falls.argmax(axis=1)),
+            self._at,
+            self._texts(),
+            fall / np.bincount(self._at, fall)[self._at],
+            feature=pl.Series(spec.names).gather(self._features),
+            observed=number(self._observed),
+            normal=number(self._normal),
+            normal_low=number(self._low),
+            normal_high=number(self._high),
+            normal_category=self._text_of(self._normal).set(pl.Series(self._is_number), None),
+        )
+
+    def _texts(self) -> pl.Series:
+        features = self._model.encoder.spec.features
+        parts = pl.DataFrame(
+            {
+                "subject": pl.Series([f.description or f.name for f in features])[self._features],
+                "observed": self._observed_text(),
+                "ordinary": self._ordinary,
+                "ranged": self._ranged,
+                "low": self._text_of(self._low),
+                "high": self._text_of(self._high),
+            }
+        )
+        low, high = pl.col("low"), pl.col("high")
+        wording = pl.format(
+            "{} is {}{} {} {}",
+            "subject",
+            "observed",
+            pl.when("ordinary").then(pl.lit(", ordinary by itself, but")).otherwise(pl.lit(";")),
+            pl.when("ranged")
+            .then(pl.lit("similar normal rows have"))
+            .otherwise(pl.lit("a similar normal row has")),
+            pl.when(low == high).then(low).otherwise(pl.format("{} to {}", low, high)),
+        )
+        return parts.select(wording).to_series()
+
+    def _text_of(self, values: np.ndarray) -> pl.Series:
+        return value_text(self._model.encoder, self._features, values)
+
+    def _observed_text(self) -> pl.Series:
+        texts = self._text_of(self._observed)
+        # A category that training never saw has no code to look its name up by.
+        unseen = ~self._is_number & (self._observed == UNSEEN)
+        for feature in np.unique(self._features[unseen]):
+            cells = np.flatnonzero(unseen & (self._features == feature))
+            column = self._frame[self._model.encoder.spec.names[feature]]
+            names = column.gather(self._at[cells]).fill_null("empty")
+            texts = texts.scatter(cells, names + " (never seen in training)")
+        return texts
+
+    def outcomes(self, score: np.ndarray) -> pl.DataFrame:
+        """One for each alert: what the changes together do to it."""
+        threshold, after = self._model.calibration.threshold, self._changes.score
+        changed = np.bincount(self._at, minlength=len(score))
+        alerts = np.flatnonzero((score > threshold) & (changed > 0))
+        parts = pl.DataFrame(
+            {
+                "one": changed == 1,
+                "combined": np.bincount(self._at, self._ordinary, len(score)) == changed,
+                "cleared": after <= threshold,
+                "before": number_text(pl.Series(score).round(1)),
+                "after": number_text(pl.Series(after).round(1)),
+            }
+        )[alerts]
+
+        def either(name: str, so: str, otherwise: str) -> pl.Expr:
+            return pl.when(name).then(pl.lit(so)).otherwise(pl.lit(otherwise))
+
+        wording = pl.format(
+            "{}with {} of a similar normal row, the score goes from {} to {}: {}",
+            either("combined", "it is the combination that is unusual; ", ""),
+            either("one", "this value", "these values"),
+            "before",
+            "after",
+            either("cleared", "no alert", "still an alert"),
+        )
+        name = self._model.fusion.scoring.members[-1].scorer.name
+        return reason_frame(name, alerts, parts.select(wording).to_series(), np.zeros(len(alerts)))
