@@ -19,6 +19,7 @@ from typing import NamedTuple
 import polars as pl
 
 from benchmarks.harness import public_data
+from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
 from flowmoth.io.packets.reader import read_capture
 from flowmoth.io.sources import Source
@@ -60,7 +61,7 @@ def zeek_rows(log: Path) -> list[dict[str, str]]:
 
 
 def metered_rows(capture: Path) -> list[dict[str, str]]:
-    connections = pl.concat(frame for frame, _ in read_capture(Source(capture), Tally()))
+    connections = pl.concat(step.conn for step in read_capture(Source(capture), Tally()))
     return connections.cast(pl.String).fill_null("-").to_dicts()
 
 
@@ -76,6 +77,26 @@ def agreement(capture: Path, log: Path) -> Agreement:
     return Agreement(capture.name, (theirs & ours).total(), max(theirs.total(), ours.total()))
 
 
+NAMES = {
+    "dns": ("query", "qtype_name", "rcode_name", "answers"),
+    "ssl": ("server_name",),
+    "http": ("method", "host", "uri", "user_agent"),
+}
+
+
+def name_differences(log: Path) -> tuple[int, Counter[tuple[str, ...]], Counter[tuple[str, ...]]]:
+    """How many records a log of names has, those that only it has, and those only flowmoth has."""
+    stem, kind, _, _ = log.name.rsplit(".", 3)
+    fields = (*COMPARED[:4], *NAMES[kind])
+    steps = list(read_capture(Source(log.with_name(f"{stem}.pcap")), Tally()))
+    metered = getattr(Events.concat(steps), kind).cast(pl.String).fill_null("-").to_dicts()
+    theirs, ours = (
+        Counter(tuple(row[name] for name in fields) for row in rows)
+        for rows in (zeek_rows(log), metered)
+    )
+    return theirs.total(), theirs - ours, ours - theirs
+
+
 def shares(found: list[Agreement]) -> tuple[float, float]:
     """The share that agrees, averaged over captures and over connections."""
     by_capture = sum(one.agreed / one.connections for one in found) / len(found)
@@ -88,3 +109,6 @@ if __name__ == "__main__":
     for result in results:
         print("| {} | {} | {} |".format(*result))
     print("\n{:.1%} averaged over captures, {:.1%} over connections".format(*shares(results)))
+    for log in sorted((public_data() / "captures/names").glob("*.log.gz")):
+        records, only_zeek, only_ours = name_differences(log)
+        print(f"{log.name}: {records - only_zeek.total()} of {records}", *only_zeek, *only_ours)

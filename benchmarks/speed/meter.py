@@ -36,7 +36,7 @@ def _cpu_seconds() -> float:
 def _meter(capture: Path) -> int:
     """Returns the number of packets."""
     tally = Tally()
-    if not sum(frame.height for frame, _ in read_capture(Source(capture), tally)):
+    if not sum(step.conn.height for step in read_capture(Source(capture), tally)):
         raise RuntimeError(f"flowmoth found no connections in {capture}")
     return tally.total("read")
 

@@ -23,9 +23,9 @@ def comparable(connections):
 def test_the_meter_finds_in_the_capture_what_was_simulated(tmp_path, seed):
     connections, tally = simulate_connections(seed, attacks=ATTACKS), Tally()
     packets = write_pcap(connections, tmp_path / "office.pcap")
-    metered = pl.concat(frame for frame, _ in read_capture(Source(tmp_path / "office.pcap"), tally))
+    metered = pl.concat(step.conn for step in read_capture(Source(tmp_path / "office.pcap"), tally))
     assert_frame_equal(comparable(metered), comparable(connections), rel_tol=0, abs_tol=2e-6)
-    assert tally.counts == {"read": {"packets": packets}}
+    assert tally.counts["read"] == {"packets": packets}
 
 
 def test_checksums_are_right_so_that_other_tools_accept_the_packets(tmp_path):

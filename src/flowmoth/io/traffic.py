@@ -137,9 +137,9 @@ def _read_series(
 
     series = CaptureSeries(tally, stop)
     for source, start in starts.items():
-        frames = (frame for frame, _ in series.read(source, start))
+        frames = (step.conn for step in series.read(source, start))
         yield from _counted(frames, source, tally, problems)
-    yield from _counted((frame for frame, _ in series.finish()), source, tally, problems)
+    yield from _counted((step.conn for step in series.finish()), source, tally, problems)
 
 
 def read_sources(
@@ -198,4 +198,4 @@ def _read(
     else:
         from flowmoth.io.packets.reader import read_capture
 
-        yield from (frame for frame, _ in read_capture(source, tally, stop))
+        yield from (step.conn for step in read_capture(source, tally, stop))

@@ -22,6 +22,7 @@ from tests.io.packets.traces import (
 )
 
 ENDS = ["id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto"]
+TUNNEL_PORTS = (4754, 4789, 4790, 6081, 6635, 8472, 37008, 65330)
 
 
 @pytest.mark.parametrize("name", LAYERINGS)
@@ -38,7 +39,7 @@ def test_a_packet_cut_anywhere_is_counted_and_never_misread(name):
     cuts = b"".join(pcap([packet], link, snap=size)[24:] for size in range(1, len(packet) + 1))
     connections, tally = meter(pcap([], link) + cuts)
     assert list(tally.counts["skipped"]) == ["packets captured without their whole headers"]
-    assert {9999} <= set(connections["id.resp_p"]) <= {9999, 4789, 6081}
+    assert {9999} <= set(connections["id.resp_p"]) <= {9999, *TUNNEL_PORTS}
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,12 @@ def test_what_is_no_connection_is_counted_by_reason(frame, reason):
     [counted] = tally.counts["skipped"]
     assert connections.is_empty()
     assert reason in counted
+
+
+@pytest.mark.parametrize("port", sorted(set(TUNNEL_PORTS) - {6635}))
+def test_other_traffic_on_a_tunnels_port_is_a_connection(port):
+    connections, _ = meter(pcap([ip(17, udp(b"\x4f" * 60, target=port))]))
+    assert connections["id.resp_p"].to_list() == [port]
 
 
 def test_sizes_are_those_on_the_wire():

@@ -148,5 +148,5 @@ def test_a_clock_that_is_set_anew_on_a_quiet_link_is_believed_the_second_time(st
         frames += flow_meter.feed(pcap([(time, ip(17, udp(source=port)))]))
         frames += flow_meter.pause(silence=1)
     frames += flow_meter.finish()
-    connections = pl.concat(frame for frame, _ in frames).sort("id.orig_p")
+    connections = pl.concat(step.conn for step in frames).sort("id.orig_p")
     assert (connections["ts"] - START).to_list() == [0, 0, step + 100, step + 200]

@@ -25,7 +25,7 @@ def read(tmp_path):
     def read(capture):
         path, tally = tmp_path / "trace", Tally()
         path.write_bytes(capture)
-        connections = pl.concat(frame for frame, _ in read_capture(Source(path), tally))
+        connections = pl.concat(step.conn for step in read_capture(Source(path), tally))
         assert connections.schema == CONNECTION_SCHEMA
         assert_accounted(connections, tally)
         return connections, tally
@@ -108,21 +108,21 @@ def test_one_ping_then_silence_still_expires(pipe, monkeypatch):
     monkeypatch.setattr("flowmoth.io.live.pipe._PATIENCE_SECONDS", 0.01)
     writer.write(pcap([ip(1, traces.icmp(8))]))
     stream = read_capture(source, Tally())
-    for _, (frame, clock) in zip(range(1000), stream, strict=False):
-        assert frame.height == (clock >= START + 60)
-        if frame.height:
+    for _, step in zip(range(1000), stream, strict=False):
+        assert step.conn.height == (step.clock >= START + 60)
+        if step.conn.height:
             break
     stream.close()
-    assert frame["proto", "ts"].rows() == [("icmp", START)]
+    assert step.conn["proto", "ts"].rows() == [("icmp", START)]
 
 
 def test_a_stop_ends_what_is_open_without_a_warning(pipe):
     source, writer = pipe
     writer.write(pcap(DATAGRAMS)[:-1])
     tally, stop, frames = Tally(), threading.Event(), []
-    for frame, clock in read_capture(source, tally, stop):
-        frames.append(frame)
-        if clock:
+    for step in read_capture(source, tally, stop):
+        frames.append(step.conn)
+        if step.clock:
             stop.set()
     assert pl.concat(frames).height == 2
     assert not tally.warnings
@@ -135,7 +135,7 @@ def test_a_pipe_gives_what_a_file_gives(tmp_path, read, pack, end):
     os.mkfifo(path)
     writer = threading.Thread(target=path.write_bytes, args=[pack(capture)[:end]])
     writer.start()
-    connections = pl.concat(frame for frame, _ in read_capture(Source(path), Tally()))
+    connections = pl.concat(step.conn for step in read_capture(Source(path), Tally()))
     writer.join()
     assert connections.sort("ts").equals(read(capture)[0].sort("ts"))
 

@@ -1,6 +1,17 @@
 import pytest
 
-from tests.io.packets.traces import CLIENT, SERVER, dialogue, icmp, ip, meter, pcap, tcp, udp
+from tests.io.packets.traces import (
+    CLIENT,
+    SERVER,
+    dialogue,
+    icmp,
+    ip,
+    meter,
+    meter_events,
+    pcap,
+    tcp,
+    udp,
+)
 
 OUTCOME = ["conn_state", "orig_bytes", "resp_bytes", "orig_pkts", "resp_pkts"]
 
@@ -66,14 +77,45 @@ def test_the_duration_stops_at_the_second_fin():
         ("S sa A FA fa +6 A", 80, ["SF", "OTH"]),
         ("S sa A FA +200 fa", 80, ["SF"]),
         ("S sa A FA R +20 fa", 80, ["RSTO", "SHR"]),
-        ("S sa A +299 A1 a", 80, ["S1"]),
-        ("S sa A +301 A1 a", 80, ["S1", "OTH"]),
-        ("S sa A +3000 A1 a", 22, ["S1"]),
-        ("S sa A +3601 A1 a", 22, ["S1", "OTH"]),
+        ("S sa A FA +301 fa", 80, ["S2", "SHR"]),
+        ("S sa A +7200 A1 a +7200 A1 a", 80, ["S1"]),
+        ("A a +7200 A a", 80, ["OTH"]),
+        ("S sa A +7501 A1 a", 80, ["S1", "OTH"]),
+        ("A1 +301 A1", 80, ["OTH", "OTH"]),
     ],
 )
 def test_when_the_same_ports_make_a_new_connection(script, port, states):
     assert connections_of(dialogue(script, port))["conn_state"].to_list() == states
+
+
+def test_the_client_stays_the_originator_when_the_server_breaks_a_silence():
+    connections = connections_of(dialogue("S sa A50 +700 a80 A", 9000))
+    assert connections["id.orig_h", "orig_bytes", "resp_bytes"].rows() == [(CLIENT, 50, 80)]
+
+
+def test_ports_that_are_used_again_unseen_after_a_silence_add_no_bytes():
+    again = [(time + 900, packet) for time, packet in dialogue("A7 a9", initial=(10**9, 10**8))]
+    assert connections_of(dialogue("S sa A50") + again)["orig_bytes"].to_list() == [50, 7]
+
+
+def test_a_long_connection_is_reported_every_five_minutes_while_it_is_open():
+    brief = [(time + 5, packet) for time, packet in dialogue("S sa A +500 FA fa", 81)]
+    packets = sorted(dialogue("S sa A" + " +100 A10 a" * 16 + " FA fa A") + brief)
+    events, _ = meter_events(pcap(packets))
+    reports, final = events.open_conn, events.conn[0]
+    assert reports["duration"].round().to_list() == [600, 900, 1200, 1500]
+    assert reports["orig_bytes"].to_list() == [60, 90, 120, 150]
+    assert reports["ts", "uid", "conn_state"].unique().rows() == [
+        (*final["ts", "uid"].row(0), "S1")
+    ]
+    assert final["orig_bytes", "conn_state"].rows() == [(160, "SF")]
+
+
+def test_each_connection_has_a_uid_of_its_own_that_no_run_changes():
+    capture = pcap([ip(6, tcp("S", seq, source=port)) for port in range(99) for seq in (1, 2)])
+    uids = meter(capture)[0]["uid"]
+    assert uids.n_unique() == 198
+    assert uids.equals(meter(capture, [999], capacity=1 << 12)[0]["uid"])
 
 
 def test_a_syn_with_another_number_is_another_attempt():

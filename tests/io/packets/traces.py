@@ -5,6 +5,7 @@ from ipaddress import ip_address
 
 import polars as pl
 
+from flowmoth.core.events import LOG_SCHEMAS, Events
 from flowmoth.core.tally import Tally
 from flowmoth.io.packets.meter import Meter
 from flowmoth.io.packets.pcap import PcapWalker
@@ -136,23 +137,36 @@ def pcapng(packets, link=RAW, order="<"):
     return section(order) + interface(link, order=order) + b"".join(blocks)
 
 
-def meter(capture, cuts=(), capacity=1 << 10):
-    """The connections in order of their start, and the tally, which must account for everything."""
+def meter_events(capture, cuts=(), capacity=1 << 10):
+    """Each log in order of time, and the tally, which must account for every packet."""
     tally = Tally()
     walker = PcapngWalker() if capture.startswith(b"\n\r\r\n") else PcapWalker()
-    flow_meter, frames = Meter(walker, tally, capacity), []
+    flow_meter, steps = Meter(walker, tally, capacity), []
     for first, after in zip([0, *cuts], [*cuts, len(capture)], strict=True):
-        frames += flow_meter.feed(capture[first:after])
-        frames += flow_meter.pause()
-    frames += flow_meter.finish()
-    connections = pl.concat(frame for frame, _ in frames)
-    assert_accounted(connections, tally)
-    return connections.sort(pl.all()), tally
+        steps += flow_meter.feed(capture[first:after])
+        steps += flow_meter.pause()
+    steps += flow_meter.finish()
+    ended = set()
+    for step in steps:
+        assert ended.isdisjoint([*step.ssl["uid"], *step.http["uid"], *step.open_conn["uid"]])
+        assert all(frame.schema == LOG_SCHEMAS[log] for log, frame in step.logs())
+        ended.update(step.conn["uid"])
+    events = Events.concat(steps)
+    assert_accounted(events.conn, tally)
+    order = pl.exclude("uid"), "uid"
+    return Events(**{log: frame.sort(*order) for log, frame in events.logs()}), tally
+
+
+def meter(capture, cuts=(), capacity=1 << 10):
+    events, tally = meter_events(capture, cuts, capacity)
+    return events.conn, tally
 
 
 def assert_accounted(connections, tally):
     metered = connections["orig_pkts"].sum() + connections["resp_pkts"].sum()
-    assert tally.total("read") == metered + tally.total("skipped")
+    skipped = tally.counts.get("skipped", {})
+    left_out = sum(skipped[why] for why in skipped if why.startswith(("packets", "fragments")))
+    assert tally.total("read") == metered + left_out
 
 
 def _layerings():
@@ -166,6 +180,16 @@ def _layerings():
     outside = "198.51.100.1", "198.51.100.2"
     vxlan = udp(b"\x08\0\0\0\0\0\1\0" + framed, target=4789)
     geneve = udp(b"\1\0\x65\x58\0\0\1\0" + b"\1\x08\1\0" + framed, target=6081)
+    grouped = b"\x88\0\0\x10\0\0\1\0" + framed
+    tzsp = b"\1\0\0\1" + b"\x0a\1\xc4" + b"\0" + b"\1" + framed
+
+    def tunnel(port, payload):
+        return RAW, ip(17, udp(payload, target=port), *outside)
+
+    def nflog(order):
+        prefix = struct.pack(f"{order}HH", 9, 10) + b"drop\0\0\0\0"
+        return 239, b"\2\0\0\1" + prefix + struct.pack(f"{order}HH", 4 + len(v4), 9) + v4
+
     return {
         "ethernet": (1, framed),
         "ethernet with padding": (1, framed + bytes(13)),
@@ -210,6 +234,21 @@ def _layerings():
         "ERSPAN III": (RAW, gre(0, 0x22EB, b"\x20" + bytes(10) + b"\1" + bytes(8) + framed)),
         "VXLAN": (RAW, ip(17, vxlan, *outside)),
         "Geneve": (RAW, ip(17, geneve, *outside)),
+        "VXLAN with a group policy": tunnel(4789, grouped),
+        "VXLAN on Linux's port": tunnel(8472, vxlan[8:]),
+        "VXLAN on Azure's port": tunnel(65330, vxlan[8:]),
+        "VXLAN-GPE": tunnel(4790, b"\x0c\0\0\3\0\0\1\0" + framed),
+        "VXLAN-GPE IPv6": tunnel(4790, b"\x0c\0\0\2\0\0\1\0" + v6),
+        "GRE in UDP": tunnel(4754, b"\x20\0\x08\0" + bytes(4) + v4),
+        "MPLS in UDP": tunnel(6635, last_label + v4),
+        "TZSP": tunnel(37008, tzsp),
+        "VN-Tag": (1, ethernet(0x8926, b"\0\0\0\1\x08\0" + v4)),
+        "802.1BR": (1, ethernet(0x893F, bytes(6) + b"\x08\0" + v4)),
+        "Cisco metadata": (1, ethernet(0x8909, b"\1\1\0\1\0\5\x08\0" + v4)),
+        "PBB": (1, ethernet(0x88A8, tag + b"\x88\xe7" + b"\0\0\0\1" + framed)),
+        "NFLOG": nflog("<"),
+        "NFLOG big-endian": nflog(">"),
+        "pflog": (117, b"\x3d\2" + bytes(62) + v4),
     }
 
 

@@ -92,8 +92,9 @@ def _piped_capture(source: Source, tally: Tally, stop: threading.Event) -> Incom
     from flowmoth.io.packets.reader import read_capture
 
     last_clock, last_seen = 0.0, time.monotonic()
-    for connections, clock in read_capture(source, tally, stop):
-        yield connections
+    for step in read_capture(source, tally, stop):
+        yield step.conn
+        clock = step.clock or 0.0
         # A capture whose time outruns ours is a backlog.
         if clock - last_clock <= time.monotonic() - last_seen + QUIET_SECONDS:
             yield None

@@ -17,3 +17,6 @@ checked_loop = kernel(boundscheck=True, _nrt=False, no_cfunc_wrapper=True)
 
 # A function that only a loop calls needs no entry from Python, which shortens the first run.
 checked_step = kernel(boundscheck=True, _nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True)
+
+# For a loop whose range is the length of its arrays. Without checks it is vectorised.
+bounded_step = kernel(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True)

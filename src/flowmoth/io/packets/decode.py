@@ -18,6 +18,8 @@ PACKET = np.dtype(
         ("seq", "u4"),
         ("ack", "u4"),
         ("size", "i8"),  # payload bytes on the wire
+        ("payload_at", "i4"),  # where in the data the payload begins
+        ("captured", "i4"),  # payload bytes that the capture holds
         ("ip_at", "i4"),  # where in the frame the innermost IP header begins
         ("body_at", "i4"),  # where the last header that was reached begins
         ("end_at", "i8"),  # where that IP packet ends, captured or not
@@ -26,6 +28,14 @@ PACKET = np.dtype(
         ("protocol", "u1"),
         ("flags", "u1"),
         ("outcome", "u1"),
+        # The tracker fills the rest.
+        ("reply", "?"),  # sent by the responder
+        ("first_payload", "?"),  # of its side of the connection
+        ("slot", "i4"),
+        ("offset", "u4"),  # of a TCP payload in its side's stream
+        ("uid", "i8"),  # of its connection
+        ("time", "f8"),
+        ("clock", "f8"),  # the latest time so far
     ],
     align=True,
 )
@@ -36,13 +46,18 @@ OUTCOMES = 6
 IP, _IPV6, ETHERNET, PPP, PPPOE = 0x0800, 0x86DD, 0x6558, 0x880B, 0x8864
 _VLAN, _OUTER_VLAN, _OLD_OUTER_VLAN, _MPLS, _MULTICAST_MPLS = 0x8100, 0x88A8, 0x9100, 0x8847, 0x8848
 _ERSPAN, _ERSPAN_3 = 0x88BE, 0x22EB
-LOOPBACK, SLL, SLL2, CISCO_HDLC, _LLC = range(0x10000, 0x10005)
+_VN_TAG, _E_TAG, _CISCO_METADATA, _BACKBONE, _ARP = 0x8926, 0x893F, 0x8909, 0x88E7, 0x0806
+LOOPBACK, SLL, SLL2, CISCO_HDLC, NFLOG, PFLOG, _LLC, _TZSP_TAG = range(0x10000, 0x10008)
 _IN_IP = 0x20000
 
 ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
 _HOP_BY_HOP, _IP_IN_IP, _IPV6_IN_IP, _ROUTING, _FRAGMENT_HEADER = 0, 4, 41, 43, 44
 _GRE, _AUTHENTICATION, _DESTINATION_OPTIONS = 47, 51, 60
-_VXLAN_PORT, _GENEVE_PORT = 4789, 6081
+_VXLAN_PORT, _VXLAN_GPE_PORT, _GENEVE_PORT = 4789, 4790, 6081
+_GRE_PORT, _MPLS_PORT, _TZSP_PORT = 4754, 6635, 37008
+# Weave, Linux, Azure's gateway load balancer (two), Cisco ACI and Azure's virtual networks.
+_OTHER_VXLAN_PORTS = (6784, 8472, 10800, 10801, 48879, 65330)
+_NFLOG_PAYLOAD = 9
 MAPPED_IPV4 = 0xFFFF << 32
 _SHORTEST_HEADER = 8
 
@@ -70,6 +85,12 @@ def _typed_header(frame: np.ndarray, layer: int, at: int) -> tuple[int, int]:
         type_at, size = 12, 14
     elif layer in (_VLAN, _OUTER_VLAN, _OLD_OUTER_VLAN, CISCO_HDLC):
         type_at, size = 2, 4
+    elif layer == _VN_TAG:
+        type_at, size = 4, 6
+    elif layer in (_E_TAG, _CISCO_METADATA):
+        type_at, size = 6, 8
+    elif layer == _BACKBONE:  # IEEE 802.1ah: a service tag, then the customer's frame
+        type_at, size = 16, 18
     elif layer == SLL:
         type_at, size = 14, 16
     elif layer == SLL2:
@@ -106,6 +127,21 @@ def _mpls(frame: np.ndarray, at: int) -> tuple[int, int]:
     if version == 0:  # a pseudowire's control word, RFC 4448
         return ETHERNET, at + 8
     return (IP if version == 4 or version == 6 else NOT_IP), at + 4
+
+
+@checked_step
+def _nflog(frame: np.ndarray, at: int) -> tuple[int, int]:
+    """Linux's netfilter log: attributes in the byte order of the host, one of them the packet."""
+    at += 4
+    while at + 4 <= len(frame):
+        low = 0 if frame[at + 2] & 0x3F else 1  # the types are small, bar two flags
+        size = as_int(frame[at + 1 - low]) << 8 | frame[at + low]
+        if frame[at + 2 + low] == _NFLOG_PAYLOAD:
+            return IP, at + 4
+        if size < 4:
+            return MALFORMED, at
+        at += size + 3 & ~3
+    return CUT_SHORT, at
 
 
 @checked_step
@@ -150,7 +186,8 @@ def _gre(frame: np.ndarray, at: int) -> tuple[int, int]:
 @checked_step
 def _transport(frame: np.ndarray, protocol: int, at: int, packet: Record) -> int:
     packet.protocol = protocol
-    packet.source_port = packet.target_port = packet.flags = packet.size = packet.head = 0
+    packet.source_port = packet.target_port = packet.flags = packet.seq = 0
+    packet.size = packet.head = packet.captured = 0
     if protocol not in (TCP, UDP, ICMP, ICMPV6):
         return DECODED
     header = 8
@@ -170,8 +207,33 @@ def _transport(frame: np.ndarray, protocol: int, at: int, packet: Record) -> int
     head, at = 0, at + header
     for place in range(8):
         head = head << 8 | (frame[at + place] if place < size and at + place < len(frame) else 0)
-    packet.head = head
+    packet.head, packet.payload_at = head, at
+    held = size if size < len(frame) - at else len(frame) - at
+    packet.captured = 0 if held < 0 else held if held < packet.size else packet.size
     return DECODED
+
+
+@checked_step
+def _in_udp(frame: np.ndarray, port: int, at: int) -> tuple[int, int]:
+    """What a tunnel carries. Anything else on a tunnel's port is DECODED as a plain datagram."""
+    first, carried = as_int(frame[at]), _two(frame, at + 2)
+    if port == _VXLAN_PORT and first & 0x7F == 0x08:  # RFC 7348; the top bit is for group policy
+        return ETHERNET, at + 8
+    if port == _VXLAN_GPE_PORT and first & 0xFC == 0x0C and 1 <= carried <= 3:
+        return (ETHERNET if carried == 3 else IP), at + 8
+    if port == _GENEVE_PORT and first < 0x40 and carried in (ETHERNET, IP, _IPV6):  # RFC 8926
+        return carried, at + 8 + 4 * first
+    if port == _GRE_PORT and first & 0x4F == 0 and carried in (ETHERNET, IP, _IPV6):  # RFC 8086
+        return _IN_IP + _GRE, at
+    if port == _MPLS_PORT:  # RFC 7510
+        return _MPLS, at
+    if port == _TZSP_PORT and _four(frame, at) | 0x10000 == 0x01010001:  # version 1, Ethernet
+        return _TZSP_TAG, at + 4
+    # These ports have other uses, so the frame inside must look like one too.
+    if port in _OTHER_VXLAN_PORTS and first & 0x08 and at + 22 <= len(frame):
+        framed = _two(frame, at + 20) in (IP, _IPV6, _VLAN, _ARP)
+        return (ETHERNET if framed else DECODED), at + 8
+    return DECODED, at
 
 
 @checked_step
@@ -188,11 +250,10 @@ def _in_ip(frame: np.ndarray, protocol: int, at: int, packet: Record) -> tuple[i
         if protocol == _FRAGMENT_HEADER:
             return (FRAGMENT if _two(frame, at + 2) & 0xFFF9 else _IN_IP + frame[at]), at + 8
     if protocol == UDP and at + 16 < len(frame):
-        port, first, carried = _two(frame, at + 2), frame[at + 8], _two(frame, at + 10)
-        if port == _VXLAN_PORT and first == 0x08 and carried == 0:  # RFC 7348
-            return ETHERNET, at + 16
-        if port == _GENEVE_PORT and first < 0x40 and carried in (ETHERNET, IP, _IPV6):  # RFC 8926
-            return carried, at + 16 + 4 * first
+        layer, inside = _in_udp(frame, _two(frame, at + 2), at + 8)
+        # A DNS answer may go to a client's port that happens to be a tunnel's.
+        if layer != DECODED and _two(frame, at) != 53:
+            return layer, inside
     return _transport(frame, protocol, at, packet), at
 
 
@@ -221,6 +282,15 @@ def decode(
                 layer, at = _ppp(frame, at)
             elif layer in (_MPLS, _MULTICAST_MPLS):
                 layer, at = _mpls(frame, at)
+            elif layer == NFLOG:
+                layer, at = _nflog(frame, at)
+            elif layer == PFLOG:
+                layer, at = IP, at + (frame[at] + 3 & ~3)
+            elif layer == _TZSP_TAG:  # 0 is padding, 1 the end, and any other has a length
+                tag = frame[at]
+                layer = ETHERNET if tag == 1 else _TZSP_TAG
+                at += 1 if tag <= 1 else 2 + frame[at + 1]
             else:
                 layer, at = _typed_header(frame, layer, at)
         packet.outcome, packet.body_at = layer, at
+        packet.payload_at += place.start

@@ -1,6 +1,6 @@
 """The open connections: packets go in, and connections come out as they end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +11,7 @@ from flowmoth.io.packets.decode import DECODED
 from flowmoth.io.packets.roles import look_like_replies, pair_icmp
 from flowmoth.io.packets.stamps import JUMP_SECONDS
 from flowmoth.io.packets.table import SlotTable
-from flowmoth.io.packets.tracker import FLOW, VACANT, track
+from flowmoth.io.packets.tracker import FLOW, TCP_SECONDS, VACANT, track
 
 MAX_OPEN_FLOWS = 1 << 20
 _FLOWS_A_PIECE = 1 << 15
@@ -34,7 +34,10 @@ class OpenFlows:
         self._displaced = untouched_zeros(self.most_packets, FLOW)
         self._deadlines = untouched_zeros(capacity + 1, float)
 
-    def add(self, packets: np.ndarray, times: np.ndarray) -> Iterator[Finished]:
+    def add(
+        self, packets: np.ndarray, times: np.ndarray, examine: Callable[[slice], None]
+    ) -> Iterator[Finished]:
+        """`examine` is told of packets once they are tracked, before their connections end."""
         # Where time starts over, as in captures that were joined, nothing would ever expire.
         restarts = np.flatnonzero(np.diff(times) < -JUMP_SECONDS) + 1
         for first, after in pairwise([0, *restarts.tolist(), len(times)]):
@@ -42,7 +45,9 @@ class OpenFlows:
                 yield from self.expire(np.inf)
                 self.clock = 0.0
             yield from self._make_room(after - first)
-            yield self._track(packets[first:after], times[first:after])
+            displaced = self._track(packets[first:after], times[first:after])
+            examine(slice(first, after))
+            yield displaced
 
     def expire(self, now: float) -> Iterator[Finished]:
         """Remove the connections whose deadline has come, in order of their end."""
@@ -69,16 +74,21 @@ class OpenFlows:
         return finished[:count].copy(), self._table.keys.take(finished["slot"][:count])
 
     def _make_room(self, needed: int) -> Iterator[Finished]:
-        """End early the connections that were nearest to their end, such as unanswered SYNs."""
+        """End early the sessions that have long been silent, then those nearest to their end."""
         if self._table.room >= needed:
             return
         yield from self.expire(self.clock)
         if self._table.room >= needed:
             return
         held = np.flatnonzero(self._deadlines != VACANT)
+        due = np.minimum(self._deadlines[held], self._flows["end"][held] + TCP_SECONDS)
         count = self._capacity // 8
         self._tally.add("evicted", "connections ended early because too many were open", count)
-        yield from self._remove(held[np.argpartition(self._deadlines[held], count)[:count]])
+        self._tally.lose(
+            f"a capture has over {self._capacity:,} connections open at once, so some were ended "
+            "early and may be split: meter each part of the network apart"
+        )
+        yield from self._remove(held[np.argpartition(due, count)[:count]])
 
     def _remove(self, slots: np.ndarray) -> Iterator[Finished]:
         slots = slots[np.argsort(self._flows["end"][slots], kind="stable")]

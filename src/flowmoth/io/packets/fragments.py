@@ -14,7 +14,8 @@ from flowmoth.io.packets.links import FIRST_LAYERS, RAW_IP
 
 MAX_UNFINISHED = 1 << 14
 _PATIENCE_SECONDS = 60  # RFC 8200, section 4.5
-_KEPT_BYTES = 256  # of a packet's start: enough for the headers of a tunnel and what it carries
+_KEPT_BYTES = 4352  # of a packet's start: a tunnel's headers and a large DNS message
+_MAX_ORIGINAL_BYTES = 64 << 20
 
 _MERGED = "fragments counted with the rest of their packet"
 _ORPHANED = "fragments of packets that never became whole"
@@ -28,6 +29,19 @@ class _Fragment(NamedTuple):
     last: bool
 
 
+Original = tuple[np.ndarray, bytes]
+"""A fragment as it was captured: one FRAME and its bytes."""
+
+
+class Whole(NamedTuple):
+    place: int
+    """Of the fragment that completed it."""
+    data: bytes
+    """The bytes in which its PACKET's payload now lies."""
+    earlier: list[Original]
+    """Its other fragments, if the reassembler keeps them."""
+
+
 @dataclass(slots=True)
 class _Unfinished:
     began: float
@@ -36,8 +50,9 @@ class _Unfinished:
     units: int = 0
     """One bit for each eight bytes that have come."""
     size: int | None = None
-    start: bytearray = field(default_factory=lambda: bytearray(_KEPT_BYTES))
+    start: bytearray = field(default_factory=bytearray)
     captured: int = _KEPT_BYTES
+    originals: list[Original] = field(default_factory=list)
 
     def add(self, fragment: _Fragment, body: bytes, size: int) -> None:
         self.fragments += 1
@@ -46,8 +61,9 @@ class _Unfinished:
             self.size = fragment.offset + size
         if fragment.offset == 0:
             self.header = fragment.header
-        kept = body[: max(_KEPT_BYTES - fragment.offset, 0)]
-        self.start[fragment.offset : fragment.offset + len(kept)] = kept
+        if kept := body[: max(_KEPT_BYTES - fragment.offset, 0)]:
+            self.start = self.start.ljust(fragment.offset, b"\0")
+            self.start[fragment.offset : fragment.offset + len(kept)] = kept
         if len(body) < size:
             self.captured = min(self.captured, fragment.offset + len(body))
 
@@ -62,34 +78,48 @@ class _Unfinished:
 class Reassembler:
     """Fragments are rare, so this is plain Python."""
 
-    def __init__(self, tally: Tally):
+    def __init__(self, tally: Tally, keep_originals: bool = False):
         self._tally = tally
+        self._keeps_originals = keep_originals
+        self._original_bytes = 0
         self._unfinished: OrderedDict[bytes, _Unfinished] = OrderedDict()
 
-    def join(self, data: np.ndarray, frames: np.ndarray, packets: np.ndarray) -> None:
+    def join(self, data: np.ndarray, frames: np.ndarray, packets: np.ndarray) -> list[Whole]:
         """Put each packet that becomes whole in the place of the fragment that completed it."""
+        wholes = []
         for index in np.flatnonzero(packets["outcome"] == FRAGMENT).tolist():
             time, start, captured, _, _ = frames[index].item()
             frame, packet = data[start : start + captured].tobytes(), packets[index : index + 1]
+            originals = [(frames[index : index + 1].copy(), frame)] if self._keeps_originals else []
             # What a fragmented tunnel packet carries may itself be a fragment.
-            while packet["outcome"][0] == FRAGMENT and (whole := self._add(frame, packet, time)):
-                frame, length = whole
+            while whole := self._add(frame, packet, time, originals):
+                frame, length, originals = whole
                 place = np.array([(time, 0, len(frame), length, RAW_IP)], FRAME)
-                decode(np.frombuffer(frame, np.uint8), place, FIRST_LAYERS, packet)
+                decode(np.frombuffer(bytearray(frame), np.uint8), place, FIRST_LAYERS, packet)
+                if packet["outcome"][0] != FRAGMENT:
+                    wholes.append(Whole(index, frame, originals[:-1]))
+                    break
+        return wholes
 
     def finish(self) -> None:
         while self._unfinished:
             self._give_up(next(iter(self._unfinished)))
 
-    def _add(self, frame: bytes, packet: np.ndarray, time: float) -> tuple[bytes, int] | None:
+    def _add(
+        self, frame: bytes, packet: np.ndarray, time: float, originals: list[Original]
+    ) -> tuple[bytes, int, list[Original]] | None:
         ip_at, body_at, end_at = (int(packet[name][0]) for name in ("ip_at", "body_at", "end_at"))
         fragment = _read_fragment(frame, ip_at, body_at)
         unfinished = self._unfinished_for(fragment.key, time)
         unfinished.add(fragment, frame[body_at:end_at], min(max(end_at - body_at, 0), 0xFFFF))
-        if whole := unfinished.whole():
-            del self._unfinished[fragment.key]
-            self._tally.add("skipped", _MERGED, unfinished.fragments - 1)
-        return whole
+        unfinished.originals += originals
+        self._original_bytes += _bytes_in(originals)
+        if not (whole := unfinished.whole()):
+            while self._original_bytes > _MAX_ORIGINAL_BYTES:
+                self._give_up(next(iter(self._unfinished)))
+            return None
+        self._tally.add("skipped", _MERGED, self._forget(fragment.key).fragments - 1)
+        return *whole, unfinished.originals
 
     def _unfinished_for(self, key: bytes, time: float) -> _Unfinished:
         if key in self._unfinished and abs(time - self._unfinished[key].began) > _PATIENCE_SECONDS:
@@ -101,7 +131,16 @@ class Reassembler:
         return self._unfinished[key]
 
     def _give_up(self, key: bytes) -> None:
-        self._tally.add("skipped", _ORPHANED, self._unfinished.pop(key).fragments)
+        self._tally.add("skipped", _ORPHANED, self._forget(key).fragments)
+
+    def _forget(self, key: bytes) -> _Unfinished:
+        unfinished = self._unfinished.pop(key)
+        self._original_bytes -= _bytes_in(unfinished.originals)
+        return unfinished
+
+
+def _bytes_in(originals: list[Original]) -> int:
+    return sum(len(frame) + 256 for _, frame in originals)  # with what Python needs to hold each
 
 
 def _read_fragment(frame: bytes, ip_at: int, body_at: int) -> _Fragment:

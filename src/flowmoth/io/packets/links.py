@@ -18,8 +18,10 @@ _DECODED = {
     104: decode.CISCO_HDLC,
     108: decode.LOOPBACK,
     113: decode.SLL,
+    117: decode.PFLOG,
     228: decode.IP,
     229: decode.IP,
+    239: decode.NFLOG,
     276: decode.SLL2,
 }
 _NOT_DECODED = {
@@ -27,7 +29,6 @@ _NOT_DECODED = {
     10: "FDDI",
     105: "IEEE 802.11",
     107: "Frame Relay",
-    117: "pflog",
     119: "802.11 with Prism headers",
     127: "802.11 with radiotap headers",
     187: "Bluetooth",
@@ -38,7 +39,6 @@ _NOT_DECODED = {
     201: "Bluetooth",
     220: "USB",
     227: "CAN bus",
-    239: "NFLOG",
     249: "USB",
     252: "Wireshark's exported PDUs",
     258: "PKTAP",

@@ -1,24 +1,25 @@
-"""The flow meter: chunks of a capture's bytes in, connection records out."""
+"""The flow meter: chunks of a capture's bytes in, connections and their names out."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import polars as pl
 
-from flowmoth.core.schema import CONNECTION_SCHEMA
+from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
 from flowmoth.io.packets import decode
+from flowmoth.io.packets.batch import PacketBatch
 from flowmoth.io.packets.flows import MAX_OPEN_FLOWS, Finished, OpenFlows
 from flowmoth.io.packets.fragments import Reassembler
-from flowmoth.io.packets.frames import FRAME
-from flowmoth.io.packets.links import FIRST_LAYERS
+from flowmoth.io.packets.names import NameReader
 from flowmoth.io.packets.pcap import PcapWalker
 from flowmoth.io.packets.pcapng import PcapngWalker
 from flowmoth.io.packets.records import connection_records
 from flowmoth.io.packets.stamps import StampMender
 
-Metered = tuple[pl.DataFrame, float]
-"""Connections that have ended, and the capture's time so far."""
+Tap = Callable[[PacketBatch, slice], None]
+"""Is shown each stretch of packets once their connections are known."""
 
 _ROWS_A_FRAME = 1 << 15
 _FRAMES_A_WALK = 1 << 13
@@ -32,13 +33,19 @@ _SKIPPED = {
 
 
 class Meter:
-    """Any cutting of the bytes into chunks gives the same connections, unless some are evicted.
+    """Any cutting of the bytes into chunks gives the same records, unless some are evicted.
 
     Each packet is tallied as read, and is then either in one connection or tallied as skipped.
+    The clock of the events is the capture's time so far; connections come when they expire. With
+    a `tap`, packets go to it and no names are read.
     """
 
     def __init__(
-        self, walker: PcapWalker | PcapngWalker, tally: Tally, capacity: int = MAX_OPEN_FLOWS
+        self,
+        walker: PcapWalker | PcapngWalker,
+        tally: Tally,
+        capacity: int = MAX_OPEN_FLOWS,
+        tap: Tap | None = None,
     ):
         self.packets = 0
         """How many the present file has given."""
@@ -49,13 +56,12 @@ class Meter:
         self._walker = walker
         self._tally = tally
         self._stamps = StampMender()
-        self._fragments = Reassembler(tally)
+        self._fragments = Reassembler(tally, keep_originals=tap is not None)
         self._flows = OpenFlows(tally, capacity)
-        self._frames = np.empty(min(_FRAMES_A_WALK, self._flows.most_packets // 2), FRAME)
-        self._packets = np.zeros(self._flows.most_packets, decode.PACKET)
-        self._times = np.empty(self._flows.most_packets)
-        self._held = 0
-        """How many of `_packets` are decoded, and wait to be passed to the flows."""
+        self._names = NameReader(tally, capacity)
+        self._tap = tap or (lambda batch, own: self._names.examine(batch.data, batch.packets[own]))
+        self._batch = PacketBatch(self._flows.most_packets, self._fragments)
+        self._frames_a_walk = min(_FRAMES_A_WALK, self._flows.most_packets // 2)
         self._finished: list[Finished] = []
         self._waiting = 0
         self._clock = 0.0
@@ -64,7 +70,7 @@ class Meter:
         """Go on with the bytes of another file, in which the open connections may continue."""
         self._walker, self.packets, self.unread = walker, 0, b""
 
-    def feed(self, chunk: bytes) -> Iterator[Metered]:
+    def feed(self, chunk: bytes) -> Iterator[Events]:
         """Take the next bytes. Connections come only in large frames: `pause` gives the rest.
 
         At a DamageError every packet before the damage has been taken, and `finish` still works.
@@ -79,71 +85,71 @@ class Meter:
         if not self.unread:
             self.unread = chunk[(yield from self._walk(chunk, at)) :]
 
-    def pause(self, silence: float | None = None) -> Iterator[Metered]:
+    def pause(self, silence: float | None = None) -> Iterator[Events]:
         """Give what has ended, even if it is nothing. No byte has come for `silence` seconds."""
         yield from self._pass_on(silence)
         yield self._take()
 
-    def finish(self) -> Iterator[Metered]:
+    def finish(self) -> Iterator[Events]:
         """End every connection that is still open."""
         self._fragments.finish()
         yield from self._pass_on(silence=0.0)
         yield from self._gather(self._flows.expire(np.inf))
-        yield self._take()
+        self._names.finish()
+        yield self._take(np.inf)
 
-    def _walk(self, chunk: bytes, at: int) -> Generator[Metered, None, int]:
+    def _walk(self, chunk: bytes, at: int) -> Generator[Events, None, int]:
         """Take every whole record from position `at`. Returns the position after the last."""
-        data = np.frombuffer(chunk, np.uint8)
+        data, batch = np.frombuffer(chunk, np.uint8), self._batch
         while True:
-            count, after = self._walker.walk(data, at, self._frames)
+            frames = batch.frames[batch.count : batch.count + self._frames_a_walk]
+            count, after = self._walker.walk(data, at, frames)
             if after == at:
                 return at
             at = after
-            self._decode(data, self._frames[:count])
-            if self._held + len(self._frames) > len(self._packets):
+            if count:
+                self.latest = float(frames["time"][count - 1])
+                self._count(batch.add(data, count))
+            if not batch.has_room(self._frames_a_walk):
                 yield from self._pass_on(silence=None)
 
-    def _decode(self, data: np.ndarray, frames: np.ndarray) -> None:
-        places = slice(self._held, self._held + len(frames))
-        packets, self._times[places] = self._packets[places], frames["time"]
-        decode.decode(data, frames, FIRST_LAYERS, packets)
-        self._fragments.join(data, frames, packets)
-        self._held += len(frames)
-        self.packets += len(frames)
-        self.latest = float(frames["time"][-1]) if len(frames) else self.latest
-        self._tally.add("read", "packets", len(frames))
+    def _count(self, packets: np.ndarray) -> None:
+        self.packets += len(packets)
+        self._tally.add("read", "packets", len(packets))
         outcomes = np.bincount(packets["outcome"], minlength=decode.OUTCOMES)
         for outcome, reason in _SKIPPED.items():
             self._tally.add("skipped", reason, outcomes[outcome])
 
-    def _pass_on(self, silence: float | None) -> Iterator[Metered]:
+    def _pass_on(self, silence: float | None) -> Iterator[Events]:
         """Apply the held packets, bar any that await a witness to their time, and expire flows."""
-        count = self._held
-        passed, mended = self._stamps.mend(self._times[:count], silence)
+        batch = self._batch
+        passed, mended = self._stamps.mend(batch.times[: batch.count], silence)
         self._tally.add("repaired", "packets with a stray or missing time", mended)
         if passed:
-            yield from self._gather(self._flows.add(self._packets[:passed], self._times[:passed]))
-        self._held = count - passed
-        self._packets[: self._held] = self._packets[passed:count]
-        self._times[: self._held] = self._times[passed:count]
+            packets, times = batch.packets[:passed], batch.times[:passed]
+            yield from self._gather(self._flows.add(packets, times, partial(self._tap, batch)))
+            batch.drop(passed)
         now = self._flows.clock + (silence if silence and self.packets else 0.0)
         yield from self._gather(self._flows.expire(now))
         self._clock = now
 
-    def _gather(self, pieces: Iterator[Finished]) -> Iterator[Metered]:
+    def _gather(self, pieces: Iterator[Finished]) -> Iterator[Events]:
         for piece in pieces:
             if len(piece[0]):
                 self._finished.append(piece)
                 self._waiting += len(piece[0])
-            if self._waiting >= _ROWS_A_FRAME:
+            if self._waiting >= _ROWS_A_FRAME or self._names.is_full:
                 yield self._take()
 
-    def _take(self) -> Metered:
+    def _take(self, now: float | None = None) -> Events:
+        events = self._names.take(max(self._clock, self._flows.clock) if now is None else now)
         if not self._finished:
-            return CONNECTION_SCHEMA.to_frame(), self._clock
+            return replace(events, clock=self._clock)
         flows, keys = map(_joined, zip(*self._finished, strict=True))
         self._finished, self._waiting = [], 0
-        return connection_records(flows, keys), self._clock
+        rows, still_open = connection_records(flows, keys), flows["still_open"].copy()
+        ended, going_on = rows.filter(~still_open), rows.filter(still_open)
+        return replace(events, conn=ended, open_conn=going_on, clock=self._clock)
 
 
 def _joined(pieces: tuple[np.ndarray, ...]) -> np.ndarray:

@@ -8,13 +8,14 @@ from time import monotonic
 
 import numpy as np
 
+from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.formats import detect_format
 from flowmoth.io.live.pipe import arrivals
 from flowmoth.io.packets.frames import FRAME, DamageError
 from flowmoth.io.packets.links import undecoded
-from flowmoth.io.packets.meter import Meter, Metered
+from flowmoth.io.packets.meter import Meter, Tap
 from flowmoth.io.packets.pcap import PcapWalker
 from flowmoth.io.packets.pcapng import PcapngWalker
 from flowmoth.io.sources import Source
@@ -27,10 +28,10 @@ _LONGEST_GAP = 3600.0  # no connection stays open through a longer silence
 
 def read_capture(
     source: Source, tally: Tally, stop: threading.Event | None = None
-) -> Iterator[Metered]:
-    """The connections of a capture as they end, each frame with the capture's time so far.
+) -> Iterator[Events]:
+    """The records of a capture, connections as they expire, with the capture's time so far.
 
-    A pipe also gives empty frames, and its time runs on while it is quiet. Setting `stop` ends the
+    A pipe also gives empty steps, and its time runs on while it is quiet. Setting `stop` ends the
     capture there. The time goes back only if the capture's own does, by over a minute.
     """
     series = CaptureSeries(tally, stop)
@@ -59,35 +60,36 @@ class CaptureSeries:
     Files that overlap in time may hold the same packets, so each of those is metered afresh.
     """
 
-    def __init__(self, tally: Tally, stop: threading.Event | None = None):
+    def __init__(self, tally: Tally, stop: threading.Event | None = None, tap: Tap | None = None):
         self._tally = tally
+        self._tap = tap
         self._stop = stop or threading.Event()
         self._meter: Meter | None = None
         self._start = math.nan
 
-    def read(self, source: Source, start: float = math.nan) -> Iterator[Metered]:
+    def read(self, source: Source, start: float = math.nan) -> Iterator[Events]:
         """The connections that end during a capture whose `start_time` is `start`."""
         walker, meter = _walker(source), self._meter
         if meter and start > self._start and -_JITTER <= start - meter.latest <= _LONGEST_GAP:
             meter.begin_file(walker)
         else:
             yield from self.finish()
-            meter = self._meter = Meter(walker, self._tally)
+            meter = self._meter = Meter(walker, self._tally, tap=self._tap)
         self._start = start
         yield from self._take_packets(source, meter, walker.links)
 
-    def finish(self) -> Iterator[Metered]:
+    def finish(self) -> Iterator[Events]:
         """The connections that are still open."""
         meter, self._meter = self._meter, None
         if meter:
             yield from meter.finish()
 
-    def _take_packets(self, source: Source, meter: Meter, links: set[int]) -> Iterator[Metered]:
+    def _take_packets(self, source: Source, meter: Meter, links: set[int]) -> Iterator[Events]:
         tally, stop, damage = self._tally, self._stop, None
         try:
-            for metered in (_meter_pipe if source.is_pipe else _meter_file)(source, meter, stop):
+            for events in (_meter_pipe if source.is_pipe else _meter_file)(source, meter, stop):
                 _check_links(source, links, tally)
-                yield metered
+                yield events
         except DamageError as error:
             damage = f"{source.name} is damaged after packet {meter.packets:,}: {error}"
         except InputError as error:
@@ -108,14 +110,14 @@ def _walker(source: Source) -> PcapWalker | PcapngWalker:
     return PcapngWalker() if detect_format(source) == "pcapng" else PcapWalker()
 
 
-def _meter_file(source: Source, meter: Meter, stop: threading.Event) -> Iterator[Metered]:
+def _meter_file(source: Source, meter: Meter, stop: threading.Event) -> Iterator[Events]:
     for chunk in source.chunks(_CHUNK_BYTES):
         if stop.is_set():
             return
         yield from meter.feed(chunk)
 
 
-def _meter_pipe(source: Source, meter: Meter, stop: threading.Event) -> Iterator[Metered]:
+def _meter_pipe(source: Source, meter: Meter, stop: threading.Event) -> Iterator[Events]:
     heard = reported = monotonic()
     for chunk in arrivals(source, stop):
         if not chunk:

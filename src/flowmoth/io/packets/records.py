@@ -25,27 +25,15 @@ _PROTOCOLS = pl.Series([_PROTOCOL_NAMES.get(number, "unknown_transport") for num
 
 def connection_records(flows: np.ndarray, keys: np.ndarray) -> pl.DataFrame:
     """One row with CONNECTION_SCHEMA for each FLOW and the KEY of its slot."""
-
-    def of_each_side(field: str) -> tuple[np.ndarray, np.ndarray]:
-        first, second = keys[f"source_{field}"], keys[f"target_{field}"]
-        return np.where(backward, second, first), np.where(backward, first, second)
-
-    backward, protocol = flows["backward"].copy(), keys["protocol"].copy()
-    orig_high, resp_high = of_each_side("high")
-    orig_low, resp_low = of_each_side("low")
-    orig_port, resp_port = of_each_side("port")
+    ids, protocol = id_columns(flows["uid"], keys, flows["backward"]), keys["protocol"].copy()
     orig, resp, tcp = flows["orig"], flows["resp"], protocol == TCP
     orig_bytes = np.where(tcp, _stream_bytes(orig, resp), orig["sent"])
     resp_bytes = np.where(tcp, _stream_bytes(resp, orig), resp["sent"])
     rows = pl.DataFrame(
         {
             "ts": flows["start"],
-            "id.orig_h": _address_texts(orig_high, orig_low),
-            "id.orig_p": orig_port,
-            "id.resp_h": _address_texts(resp_high, resp_low),
-            "id.resp_p": resp_port,
-            "proto": _PROTOCOLS.gather(protocol),
-            "service": name_services(flows, protocol, resp_port),
+            **ids,
+            "service": name_services(flows, protocol, ids["id.resp_p"].to_numpy()),
             "duration": flows["end"] - flows["start"],
             "orig_bytes": orig_bytes,
             "resp_bytes": resp_bytes,
@@ -63,6 +51,33 @@ def connection_records(flows: np.ndarray, keys: np.ndarray) -> pl.DataFrame:
         (pl.col(name) if name in rows else pl.lit(None)).cast(kind).alias(name)
         for name, kind in CONNECTION_SCHEMA.items()
     )
+
+
+def id_columns(uids: np.ndarray, ends: np.ndarray, backward: np.ndarray) -> dict[str, pl.Series]:
+    """The columns that name a connection in every log, from a KEY or a PACKET of each."""
+
+    def of_each_side(field: str) -> tuple[np.ndarray, np.ndarray]:
+        first, second = ends[f"source_{field}"], ends[f"target_{field}"]
+        return np.where(backward, second, first), np.where(backward, first, second)
+
+    backward = backward.copy()
+    orig_high, resp_high = of_each_side("high")
+    orig_low, resp_low = of_each_side("low")
+    orig_port, resp_port = of_each_side("port")
+    return {
+        "uid": uid_texts(uids),
+        "id.orig_h": _address_texts(orig_high, orig_low),
+        "id.orig_p": pl.Series(orig_port.astype(np.int32)),
+        "id.resp_h": _address_texts(resp_high, resp_low),
+        "id.resp_p": pl.Series(resp_port.astype(np.int32)),
+        "proto": _PROTOCOLS.gather(ends["protocol"].copy()),
+    }
+
+
+def uid_texts(uids: np.ndarray) -> pl.Series:
+    """C and sixteen hexadecimal digits."""
+    packed = pl.Series(uids.astype(">i8").view(np.uint8).reshape(-1, 8))
+    return "C" + packed.cast(pl.List(pl.UInt8)).cast(pl.Binary).bin.encode("hex")
 
 
 def _stream_bytes(side: np.ndarray, peer: np.ndarray) -> np.ndarray:

@@ -77,5 +77,9 @@ def _udp_replies(packets: np.ndarray) -> np.ndarray:
     ntp_answer = (target == _NTP_PORT) & (head >> 56 & 7 == _NTP_SERVER_MODE)
     high, low = packets["target_high"], packets["target_low"]
     broadcast = (high == 0) & (low == MAPPED_IPV4 | 0xFFFFFFFF)
-    multicast = (high >> 56 == -1) | ((high == 0) & (low >> 28 == MAPPED_IPV4 >> 28 | 0xE))
-    return (by_port | ntp_answer | (dns_answer & ~multicast)) & ~broadcast
+    return (by_port | ntp_answer | (dns_answer & ~to_multicast(packets))) & ~broadcast
+
+
+def to_multicast(packets: np.ndarray) -> np.ndarray:
+    high, low = packets["target_high"], packets["target_low"]
+    return (high >> 56 == -1) | ((high == 0) & (low >> 28 == MAPPED_IPV4 >> 28 | 0xE))

@@ -22,6 +22,7 @@ SIDE = np.dtype(
         ("state", "u1"),
         ("former_state", "u1"),
         ("sent_fin", "?"),
+        ("sent_payload", "?"),
         ("ended", "?"),  # has sent a FIN or a RST
     ],
     align=True,
@@ -31,12 +32,14 @@ FLOW = np.dtype(
         ("start", "f8"),
         ("end", "f8"),
         ("fixed_deadline", "f8"),  # set by a TCP close, and not put off by later packets
+        ("reported", "f8"),  # when it was last reported as still open
+        ("uid", "i8"),
         ("orig", SIDE),
         ("resp", SIDE),
         ("slot", "i4"),
         ("backward", "?"),  # the originator is the target in the slot's key
         ("only_syn", "?"),  # began with a SYN, and the originator has since not played along
-        ("interactive", "?"),
+        ("still_open", "?"),  # this is a report on a connection that goes on
         ("starts_tls", "?"),  # a TLS handshake follows other payload
     ],
     align=True,
@@ -46,10 +49,11 @@ VACANT = 0.0
 
 _TCP, _UDP = 6, 17
 _BRIEF_SECONDS, _RESET_SECONDS, _DNS_SECONDS, _DATAGRAM_SECONDS = 5.0, 8.0, 10.0, 60.0
-_TCP_SECONDS, _INTERACTIVE_SECONDS = 300.0, 3600.0
-_INTERACTIVE_PORTS = (21, 22, 23, 513)
-_SSH_BANNER = int.from_bytes(b"SSH-")
-_CLIENT_HELLO_BITS, _CLIENT_HELLO = 0xFFFFFC0000FF, 0x160300000001
+TCP_SECONDS = 300.0
+_SESSION_SECONDS = 7500.0  # systems send their first keep-alive after two hours, RFC 1122
+_LONG_SECONDS, _REPORT_SECONDS = 600.0, 300.0
+_MIXER = 0x2545F4914F6CDD1D
+CLIENT_HELLO_BITS, CLIENT_HELLO = 0xFFFFFC0000FF, 0x160300000001
 _IMPLAUSIBLE_BYTES = 1 << 20
 
 
@@ -61,12 +65,31 @@ def _ahead(number: int, side: Record, reached: int) -> int:
 
 @checked_step
 def _starts_anew(flow: Record, packet: Record) -> bool:
-    """Whether a packet with SYN set opens another connection on the same ports."""
+    """Whether a TCP packet belongs to another connection on the same ports."""
     orig, resp = flow.orig, flow.resp
+    if not packet.flags & SYN:
+        if packet.time - flow.end < TCP_SECONDS or packet.flags & RST:
+            return False
+        side = resp if packet.reply else orig
+        step = _ahead(packet.seq, side, side.sent)
+        return step > _IMPLAUSIBLE_BYTES or step < -_IMPLAUSIBLE_BYTES
     if packet.flags & ACK:
         return orig.state == SILENT and (resp.ended or packet.seq != resp.initial)
     overtaken = orig.state == SYN_ACK_SENT and resp.state == SILENT and packet.seq == resp.initial
     return orig.ended or resp.ended or not (packet.seq == orig.initial or overtaken)
+
+
+@checked_step
+def _uid(packet: Record) -> int:
+    """A hash of a connection's first packet, so that it is the same on every run."""
+    ports = as_int(packet.source_port) << 24 | as_int(packet.target_port) << 8 | packet.protocol
+    mixed = as_int(packet.time * 1e6 + 0.5)
+    source, target = packet.source_low, packet.target_low
+    for part in (packet.source_high, source, packet.target_high, target, ports, as_int(packet.seq)):
+        mixed *= _MIXER
+        mixed ^= mixed >> 32 & 0xFFFFFFFF ^ part
+    mixed *= _MIXER
+    return mixed ^ mixed >> 32 & 0xFFFFFFFF
 
 
 @checked_step
@@ -146,8 +169,8 @@ def _deadline(flow: Record, protocol: int, port: int) -> float:
         return flow.start + _BRIEF_SECONDS
     if orig.state == RESET or resp.state == RESET:
         return flow.end + _RESET_SECONDS
-    flow.interactive |= resp.state == ESTABLISHED and port in _INTERACTIVE_PORTS
-    return flow.end + (_INTERACTIVE_SECONDS if flow.interactive else _TCP_SECONDS)
+    in_session = MIDSTREAM <= orig.state <= ESTABLISHED and MIDSTREAM <= resp.state <= ESTABLISHED
+    return flow.end + (_SESSION_SECONDS if in_session else TCP_SECONDS)
 
 
 @checked_step
@@ -170,23 +193,27 @@ def track(
     deadlines: np.ndarray,
     finished: np.ndarray,
 ) -> int:
-    """Apply each packet that has a slot. Connections that give way to another go to `finished`.
+    """Apply each packet that has a slot, and note in it where it belongs.
 
-    Returns their number. `clocks` is the latest of `times` so far. `flows[0]` belongs to no slot
-    and serves as the blank record.
+    Connections that give way to another go to `finished`, and so do reports on long ones. Returns
+    their number. `clocks` is the latest of `times` so far. `flows[0]` belongs to no slot and serves
+    as the blank record.
     """
     count = 0
     for index in range(len(packets)):
         slot, packet, time = slots[index], packets[index], times[index]
+        packet.slot, packet.time, packet.clock = slot, time, clocks[index]
         if slot == 0:
             continue
         flow, tcp = flows[slot], packet.protocol == _TCP
-        if clocks[index] >= deadlines[slot] or (packet.flags & SYN and _starts_anew(flow, packet)):
+        packet.reply = backward[index] != flow.backward
+        if clocks[index] >= deadlines[slot] or (tcp and _starts_anew(flow, packet)):
             if deadlines[slot] != VACANT:
                 finished[count] = flow
                 count += 1
             flows[slot] = flows[0]
             flow.start, flow.slot, flow.backward = time, slot, backward[index] != replies[index]
+            flow.uid, flow.reported = _uid(packet), time + _LONG_SECONDS - _REPORT_SECONDS
         elif _was_answer(flow, packet):
             flow.orig.state = ESTABLISHED
             finished[count] = flow  # a spare record, to swap the sides through
@@ -205,12 +232,20 @@ def track(
         else:
             side.sent += packet.size
         side.packets += 1
+        packet.uid, packet.reply = flow.uid, not by_orig
+        packet.offset = packet.seq + (packet.flags & SYN != 0) - side.initial - 1
+        packet.first_payload = packet.size > 0 and not side.sent_payload
+        side.sent_payload |= packet.size > 0
         if side.head == 0:
             side.head = packet.head
-            flow.interactive |= packet.head >> 32 == _SSH_BANNER
-        elif by_orig and packet.head >> 16 & _CLIENT_HELLO_BITS == _CLIENT_HELLO:
+        elif by_orig and packet.head >> 16 & CLIENT_HELLO_BITS == CLIENT_HELLO:
             flow.starts_tls = True
         port = packet.target_port if by_orig else packet.source_port
         # A packet that comes out of order must not find its time already up.
         deadlines[slot] = _deadline(flow, packet.protocol, port) + (clocks[index] - time)
+        if flow.end >= flow.reported + _REPORT_SECONDS and not flow.fixed_deadline:
+            flow.reported = flow.end
+            finished[count] = flow
+            finished[count].still_open = True
+            count += 1
     return count

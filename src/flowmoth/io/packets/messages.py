@@ -1,0 +1,226 @@
+"""Picking whole DNS messages, TLS hellos and HTTP request heads out of tracked packets.
+
+A message that spans TCP segments is put together in one of a ring of buffers. Nothing else of a
+stream is kept. A buffer is never handed back: its ticket lapses when the ring comes round.
+"""
+
+import numpy as np
+
+from flowmoth.io.packets.compiling import Record, as_int, bounded_step, checked_loop, checked_step
+from flowmoth.io.packets.decode import PACKET, TCP, UDP
+from flowmoth.io.packets.tracker import CLIENT_HELLO, CLIENT_HELLO_BITS
+
+NOTHING, DNS, HELLO, REQUEST = range(4)
+MESSAGE_BYTES = 1 << 14
+"""How much of a message is read."""
+BUFFERS = 1 << 12
+SEGMENT_BYTES = 1 << 16
+"""How much of a packet's payload is read."""
+BYTES_A_PACKET = 2 * MESSAGE_BYTES + SEGMENT_BYTES
+MESSAGES_A_PACKET = BYTES_A_PACKET // 8
+"""The most that one packet can add to the output."""
+
+MESSAGE = np.dtype(
+    [
+        ("packet", PACKET),  # the one that completed it
+        ("start", "i8"),
+        ("size", "i8"),
+        ("kind", "u1"),
+        ("partial", "?"),  # its end is missing
+    ],
+    align=True,
+)
+STREAM = np.dtype(
+    [
+        ("ticket", "i8"),  # for a buffer; 0 is none
+        ("start", "u4"),  # offset of the awaited message, before which all is dealt with
+        ("ack", "u4"),  # what its sender had acknowledged when it began
+        ("have", "u2"),  # bytes of it that have come without a gap
+        ("ahead_from", "u2"),  # a stretch that came before its turn
+        ("ahead_to", "u2"),
+        ("kind", "u1"),  # of the unfinished message, once that is known
+        ("lost", "?"),  # where the next message begins is not known
+        ("greeted", "?"),
+    ],
+    align=True,
+)
+LEDGER = np.dtype([("tickets", "i8"), ("messages", "i8"), ("bytes", "i8"), ("unfinished", "i8")])
+
+_DNS_PORT, _MDNS_PORT, _LLMNR_PORT = 53, 5353, 5355
+_DNS_HEADER_BYTES = 12
+_UNKNOWN_SIZE = 1 << 30
+_RETRANSMITTED_BYTES = 1 << 24  # further back than this, the stream's numbers have wrapped
+_METHODS = (
+    b"GET ", b"POST ", b"HEAD ", b"PUT ", b"CONNECT ", b"OPTIONS ", b"DELETE ", b"PATCH ",
+    b"TRACE ", b"PROPFIND", b"PROPPATC", b"MKCOL ", b"COPY /", b"MOVE /", b"LOCK /", b"UNLOCK /",
+    b"SEARCH /", b"REPORT /", b"BITS_POS", b"CCM_POST", b"RPC_IN_D", b"RPC_OUT_",
+)  # fmt: skip
+_METHOD_HEADS = np.array([int.from_bytes(method.ljust(8, b"\0")) for method in _METHODS])
+_METHOD_BITS = np.array([-1 << 8 * (8 - len(method)) for method in _METHODS])
+
+
+@bounded_step
+def _copy(source: np.ndarray, target: np.ndarray) -> int:
+    size = len(source) if len(source) < len(target) else len(target)
+    for at in range(size):
+        target[np.uint64(at)] = source[np.uint64(at)]
+    return size
+
+
+@checked_step
+def _kind_of(head: int) -> int:
+    """The message that begins with these eight bytes."""
+    if head >> 16 & CLIENT_HELLO_BITS == CLIENT_HELLO:
+        return HELLO
+    if head & ~0x1F1F1F << 40 == 0x404040 << 40:  # three capitals
+        for method in range(len(_METHOD_HEADS)):
+            if head & _METHOD_BITS[method] == _METHOD_HEADS[method]:
+                return REQUEST
+    return NOTHING
+
+
+@checked_step
+def _measure(held: np.ndarray, dns: bool, searched: int) -> tuple[int, int]:
+    """The kind and size of the message of which these are the first bytes."""
+    if len(held) < 8:
+        return NOTHING, _UNKNOWN_SIZE
+    head = as_int(0)
+    for at in range(8):
+        head = head << 8 | held[at]
+    if dns:
+        size = head >> 48 & 0xFFFF
+        return (DNS, 2 + size) if size >= _DNS_HEADER_BYTES else (NOTHING, 0)
+    kind = _kind_of(head)
+    if kind == HELLO:  # it may be spread over several TLS records
+        size, wanted = as_int(0), 4 + ((head & 0xFFFF) << 8 | (held[8] if len(held) > 8 else 0))
+        while wanted > 0 and size + 5 <= len(held):
+            carried = as_int(held[size + 3]) << 8 | held[size + 4]
+            size, wanted = size + 5 + carried, wanted - carried
+        return HELLO, (_UNKNOWN_SIZE if wanted > 0 else size)
+    if kind == REQUEST:
+        for at in range(searched if searched > 8 else 8, len(held)):
+            if held[at] == 10 and held[at - 2 if held[at - 1] == 13 else at - 1] == 10:
+                return REQUEST, at + 1
+        return REQUEST, _UNKNOWN_SIZE
+    return NOTHING, 0
+
+
+@checked_step
+def _give(body: np.ndarray, kind: int, partial: bool, packet: Record, out: Record) -> None:
+    ledger, messages, data = out
+    message = messages[ledger.messages]
+    message.packet, message.kind, message.partial = packet, kind, partial
+    message.start, message.size = ledger.bytes, _copy(body, data[ledger.bytes :])
+    ledger.messages += 1
+    ledger.bytes += message.size
+
+
+@checked_step
+def _conclude(stream: Record, held: np.ndarray, partial: bool, packet: Record, out: Record) -> None:
+    """Give the stream's message, whole or not, and clear the stream for the next."""
+    kind = as_int(stream.kind)
+    if kind != NOTHING:
+        out[0].unfinished -= 1
+        if not (kind == HELLO and stream.greeted):
+            _give(held[2 if kind == DNS else 0 :], kind, partial, packet, out)
+    stream.greeted |= kind == HELLO
+    stream.lost = kind == NOTHING or kind == HELLO or partial
+    stream.have = stream.ahead_from = stream.ahead_to = stream.kind = 0
+
+
+@checked_step
+def _offset(packet: Record, stream: Record) -> int:
+    return ((as_int(packet.offset) - stream.start + (1 << 31)) & 0xFFFFFFFF) - (1 << 31)
+
+
+@checked_step
+def _take_segment(
+    stream: Record, buffer: np.ndarray, payload: np.ndarray, dns: bool, packet: Record, out: Record
+) -> None:
+    """Add a segment to its stream, and give each message that it completes."""
+    while not stream.lost and _offset(packet, stream) + packet.size > 0:
+        offset, had = _offset(packet, stream), as_int(stream.have)
+        if offset > had:
+            end = offset + _copy(payload, buffer[offset:])
+            if stream.ahead_to < offset or stream.ahead_from > end:
+                stream.ahead_from, stream.ahead_to = offset, end
+            stream.ahead_from = offset if offset < stream.ahead_from else stream.ahead_from
+            stream.ahead_to = end if end > stream.ahead_to else stream.ahead_to
+            return
+        # Bytes that came first stand, and a run of small messages is not copied over and over.
+        have = had + _copy(payload[had - offset :], buffer[had : 2 * had + 512])
+        more = have < offset + len(payload) and have < MESSAGE_BYTES
+        if not more and stream.ahead_from <= have < stream.ahead_to:
+            have = as_int(stream.ahead_to)
+        stream.have, stream.ack = have, packet.ack
+        kind, size = _measure(buffer[:have], dns, had)
+        out[0].unfinished += kind != NOTHING and stream.kind == NOTHING
+        stream.kind = kind
+        if size <= have:
+            _conclude(stream, buffer[:size], size > have, packet, out)
+            stream.start += size
+        elif have == MESSAGE_BYTES or (len(payload) < packet.size and not more):
+            _conclude(stream, buffer[:have], size > have, packet, out)
+            stream.lost = size == _UNKNOWN_SIZE or kind != DNS
+            stream.start += offset + packet.size if stream.lost else size
+        elif not more:
+            return
+
+
+@checked_loop
+def collect(
+    data: np.ndarray,
+    packets: np.ndarray,
+    streams: np.ndarray,
+    buffers: np.ndarray,
+    ledgers: np.ndarray,
+    messages: np.ndarray,
+    bodies: np.ndarray,
+) -> int:
+    """Append to `messages` and their `bodies`. Returns how many packets there was room for."""
+    ledger = ledgers[0]
+    out = ledger, messages, bodies
+    for index in range(len(packets)):
+        packet = packets[index]
+        if packet.slot == 0 or packet.size == 0:
+            continue
+        if ledger.bytes + BYTES_A_PACKET > len(bodies):
+            return index
+        if ledger.messages + MESSAGES_A_PACKET > len(messages):
+            return index
+        port = packet.source_port if packet.reply else packet.target_port
+        size = packet.captured if packet.captured < SEGMENT_BYTES else SEGMENT_BYTES
+        payload, dns = data[packet.payload_at : packet.payload_at + size], port == _DNS_PORT
+        if packet.protocol == UDP and (dns or port == _MDNS_PORT or port == _LLMNR_PORT):
+            _give(payload, as_int(DNS), size < packet.size, packet, out)
+        if packet.protocol != TCP or (packet.reply and not dns):
+            continue
+
+        stream = streams[2 * packet.slot + packet.reply]
+        if packet.first_payload:
+            streams[2 * packet.slot + packet.reply] = streams[0]
+        kind = NOTHING if packet.reply or stream.kind == DNS else _kind_of(packet.head)
+        # A hello or a request is one on any port, 53 too.
+        dns = dns and kind == NOTHING and stream.kind <= DNS and not stream.greeted
+        begins = packet.head >> 48 & 0xFFFF == packet.size - 2 if dns else kind != NOTHING
+        offset = _offset(packet, stream)
+        if (stream.lost and not begins) or -_RETRANSMITTED_BYTES < offset + packet.size <= 0:
+            continue
+        if stream.ticket and stream.ticket <= ledger.tickets - BUFFERS:
+            stream.ticket = stream.have = stream.ahead_from = stream.ahead_to = stream.kind = 0
+        if stream.ticket == 0:
+            ledger.tickets += 1
+            stream.ticket = ledger.tickets
+        first = stream.ticket % BUFFERS * MESSAGE_BYTES
+        buffer = buffers[first : first + MESSAGE_BYTES]
+        # Once the peer has answered, what is missing was lost by the capture and will not come.
+        answered = stream.have > 0 and packet.ack != stream.ack
+        far = offset >= MESSAGE_BYTES or offset <= -_RETRANSMITTED_BYTES
+        if far or stream.lost or (offset > stream.have and (begins or answered)):
+            _conclude(stream, buffer[: stream.have], stream.have > 0, packet, out)
+            stream.start, stream.lost = packet.offset, not begins
+        _take_segment(stream, buffer, payload, dns, packet, out)
+        if stream.have == 0 and stream.ahead_to == 0:
+            ledger.tickets -= stream.ticket == ledger.tickets
+            stream.ticket = 0
+    return len(packets)

@@ -1,0 +1,114 @@
+"""The dns, ssl and http records of a capture."""
+
+import numpy as np
+import polars as pl
+
+from flowmoth.core.events import Events
+from flowmoth.core.memory import untouched_zeros
+from flowmoth.core.tally import Tally
+from flowmoth.io.packets import dns, messages, web
+from flowmoth.io.packets.lookups import Lookups, code_names, type_names
+from flowmoth.io.packets.records import id_columns
+from flowmoth.io.packets.roles import to_multicast
+
+_HELD_MESSAGES = (1 << 15) + messages.MESSAGES_A_PACKET
+_HELD_BYTES = (4 << 20) + messages.BYTES_A_PACKET
+_KINDS = {
+    messages.DNS: "DNS messages",
+    messages.HELLO: "TLS hellos",
+    messages.REQUEST: "HTTP requests",
+}
+
+
+class NameReader:
+    """Collects messages from tracked packets, and reads many at a time."""
+
+    def __init__(self, tally: Tally, slots: int):
+        self._tally = tally
+        self._streams = untouched_zeros(2 * (slots + 1), messages.STREAM)
+        self._buffers = untouched_zeros(messages.BUFFERS * messages.MESSAGE_BYTES, np.uint8)
+        self._ledger = np.zeros(1, messages.LEDGER)
+        self._messages = untouched_zeros(_HELD_MESSAGES, messages.MESSAGE)
+        self._bodies = untouched_zeros(_HELD_BYTES, np.uint8)
+        self._lookups = Lookups(tally)
+        self._ready: list[Events] = []
+
+    @property
+    def is_full(self) -> bool:
+        """Whether records are piling up that should be taken."""
+        return bool(self._ready)
+
+    def examine(self, data: np.ndarray, packets: np.ndarray) -> None:
+        state = self._streams, self._buffers, self._ledger, self._messages, self._bodies
+        while len(packets := packets[messages.collect(data, packets, *state) :]):
+            self._ready.append(self._read(float(packets["clock"][0])))
+
+    def take(self, now: float) -> Events:
+        """The records of all packets so far, bar queries that may yet be answered."""
+        ready, self._ready = [*self._ready, self._read(now)], []
+        return Events.concat(ready)
+
+    def finish(self) -> None:
+        unfinished = self._ledger["unfinished"][0]
+        self._tally.add("skipped", "DNS, TLS and HTTP messages that never became whole", unfinished)
+
+    def _read(self, now: float) -> Events:
+        held = self._messages[: self._ledger["messages"][0]]
+        self._ledger["messages"] = self._ledger["bytes"] = 0
+        is_dns = held["kind"] == messages.DNS
+        lookups = self._dns_messages(held.compress(is_dns)) if is_dns.any() else None
+        of_the_web = {} if is_dns.all() else self._web_records(held.compress(~is_dns))
+        return Events(dns=self._lookups.join(lookups, now), **of_the_web, clock=None)
+
+    def _dns_messages(self, held: np.ndarray) -> pl.DataFrame:
+        headers, packets = np.zeros(len(held), dns.HEADER), held["packet"]
+        text = np.empty(dns.TEXT_A_BYTE * held["size"].sum() + dns.TEXT_A_MESSAGE * len(held), "u1")
+        query, answers = _fields(text[: dns.read_dns(self._bodies, held, headers, text)], 2)
+        readable, response = headers["readable"].copy(), headers["response"].copy()
+        self._count_unreadable(held, readable)
+        mended = int(np.count_nonzero(readable & ~headers["sound"] & ~held["partial"]))
+        self._tally.add("repaired", "DNS responses read as far as a malformed answer", mended)
+        rows = _records(held).with_columns(
+            query=query,
+            qtype_name=type_names(np.where(response, -1, headers["qtype"])),
+            rcode_name=pl.when(pl.Series(response)).then(code_names(headers["rcode"].copy())),
+            answers=answers,
+            response=response,
+            clock=packets["clock"].copy(),
+            multicast=to_multicast(packets),
+            key=packets["uid"] ^ headers["id"],
+        )
+        return rows.filter(readable)
+
+    def _web_records(self, held: np.ndarray) -> dict[str, pl.DataFrame]:
+        readable, hello = np.zeros(len(held), bool), held["kind"] == messages.HELLO
+        text = np.empty(web.TEXT_A_BYTE * held["size"].sum() + web.LINES * len(held), np.uint8)
+        size = web.read_web(self._bodies, held, readable, text)
+        first, uri, host, agent = _fields(text[:size], web.LINES)
+        self._count_unreadable(held, readable)
+        rows = _records(held)
+        requests = rows.with_columns(method=first, host=host, uri=uri, user_agent=agent)
+        return {
+            "ssl": rows.with_columns(server_name=first).filter(readable & hello),
+            "http": requests.filter(readable & ~hello),
+        }
+
+    def _count_unreadable(self, held: np.ndarray, readable: np.ndarray) -> None:
+        kinds, partial = held["kind"][~readable], held["partial"][~readable]
+        for kind, name in _KINDS.items():
+            cut = int(np.count_nonzero(partial[kinds == kind]))
+            self._tally.add("skipped", f"{name} that were captured only in part", cut)
+            self._tally.add("skipped", f"malformed {name}", int((kinds == kind).sum()) - cut)
+
+
+def _records(held: np.ndarray) -> pl.DataFrame:
+    packets = held["packet"]
+    ids = id_columns(packets["uid"], packets, packets["reply"])
+    return pl.DataFrame({"ts": packets["time"].copy(), **ids})
+
+
+def _fields(text: np.ndarray, count: int) -> list[pl.Series]:
+    """Lines of ASCII dealt to `count` columns in turn. An empty line is null."""
+    lines = pl.Series([text[:-1].tobytes()]).cast(pl.String).str.split("\n")[0]
+    lines = pl.select(pl.when(lines != "").then(lines)).to_series()
+    return [lines.gather_every(count, column) for column in range(count)]
