@@ -63,8 +63,8 @@ function hoursView(item) {
   const { width, stretches } = activeHours(item);
   if (stretches.length < 3) return null;
   const bars = stretches.map(([start, end, count]) => [placeInTime(start), placeInTime(end), count]);
-  const each = width === HOUR ? "an hour" : `in ${width / HOUR} hours`;
-  const note = `up to ${grouped(Math.max(...bars.map((bar) => bar[2])))} ${each}; ${grouped(item.hours.length / 2)} hours have some`;
+  const each = width === HOUR ? "an hour" : `every ${width / HOUR} hours`;
+  const note = `up to ${grouped(Math.max(...bars.map((bar) => bar[2])))} ${each}, in ${grouped(item.hours.length / 2)} active hours`;
   return Object.assign(barsView("Activity", note, bars, timeTicks()), { className: "hours" });
 }
 

@@ -5,20 +5,22 @@ const HOSTS_OPEN = 3;
 const STEPS_SHOWN = 8;
 const LINKS_PAGE = 6;
 
-function stepView(item, open) {
+function stepView(item, host, open) {
   const [, family, parties, start] = item.cells;
-  const what = make("span", "what", familyLabel(family), " ", make("span", "", parties));
+  const others = parties.startsWith(`${host} →`) ? parties.slice(host.length + 1) : parties;
+  const what = make("span", "what", familyLabel(family), " ", make("span", "", others));
   const said = make("small", "", item.reasons[0]?.[0] ?? "");
-  const when = make("div", "when", spanView(item), make("small", "", `from ${start}`));
+  const when = make("div", "when", spanView(item), make("small", "", start));
+  when.style.setProperty("--start", `${placeInTime(item.span[0])}%`);
   return disclosure(`step ${hueOf(family)}`, make("summary", "", what, said, when), () => detailView(item), open);
 }
 
 // In order of time. Of many, the highest in rank come first, and the rest on request.
-function stepsView(own, isFirst) {
+function stepsView(host, own, isFirst) {
   const [list, more] = [make("div"), button("more")];
   const byRank = own.toSorted((one, other) => one.keys[0] - other.keys[0]);
   const views = new Map();
-  const view = (item) => views.get(item) ?? views.set(item, stepView(item, isFirst && own.length === 1)).get(item);
+  const view = (item) => views.get(item) ?? views.set(item, stepView(item, host, isFirst && own.length === 1)).get(item);
   const show = (count) => {
     const chosen = new Set(byRank.slice(0, count));
     list.replaceChildren(...own.filter((item) => chosen.has(item)).map(view));
@@ -47,7 +49,7 @@ function hostView({ host, own }, place) {
     make("span", "rank", host.rank), make("h2", "", host.host), make("small", "", host.since),
     make("span", "score", make("small", "", "score "), host.score), make("p", "", host.summary),
   );
-  const body = () => make("div", "story", stepsView(own, place === 0), host.links.length ? linksView(host.links) : "");
+  const body = () => make("div", "story", stepsView(host.host, own, place === 0), host.links.length ? linksView(host.links) : "");
   return disclosure("host", head, body, place < HOSTS_OPEN);
 }
 

@@ -55,7 +55,7 @@ function laneView(family, members, slots) {
       next.focus();
     };
   });
-  const label = make("span", "", familyLabel(family), make("small", "", ` ${grouped(members.length)}`));
+  const label = make("span", "", familyLabel(family), make("small", "", ` (${grouped(members.length)})`));
   return make("div", "lane", label, trackView(hueOf(family), ...marks));
 }
 
