@@ -188,6 +188,7 @@ def verdicts():
     def make(families, first_row=1, text="bytes is 900; normal rows have 4"):
         rows = range(first_row, first_row + len(families))
         reason = {"text": text, "share": 1.0, "feature": "bytes", "observed": 900.0, "normal": 4.0}
+        reason |= {"normal_low": 2.0, "normal_high": 6.0}
         return pl.DataFrame(
             {
                 "row": rows,

@@ -14,12 +14,12 @@ from tests.report.pages import MARKUP, PHONE, assert_markup_is_text, ranks
 def test_alerts_on_a_table(path, open_report, verdicts):
     summary = VerdictSummary(0.01, 0.05)
     summary.add(verdicts(["dos", "normal", MARKUP, "dos"], text=MARKUP))
-    write_verdicts(path, summary, lambda feature: (0, 10), about=(), tally=Tally())
+    write_verdicts(path, summary, about=(), tally=Tally())
     page = open_report(path, viewport=PHONE, color_scheme="dark")
     assert page.inner_text("h1") == "3 alerts in 4 rows"
     assert "above the threshold, a score of 0.05" in page.inner_text("main")
     labels = page.locator(".detail figcaption > *").all_text_contents()
-    assert labels == ["normal: 0 to 10", "nearest normal: 4", "seen: 900"]
+    assert labels == ["similar normal rows: 2 to 6", "seen: 900"]
     assert_markup_is_text(page, 4)
     page.click("#sorters >> text=Row")
     assert ranks(page) == [3, 2, 1]
@@ -28,7 +28,7 @@ def test_alerts_on_a_table(path, open_report, verdicts):
 def test_an_alerts_rank_counts_those_that_are_not_listed(path, open_report, verdicts):
     summary = VerdictSummary(0.01, 0.05)
     summary.add(verdicts(["probe"] + ["dos"] * 700))
-    write_verdicts(path, summary, lambda feature: (0, 10), about=(), tally=Tally())
+    write_verdicts(path, summary, about=(), tally=Tally())
     page = open_report(path)
     page.fill("#search", "row 1")
     assert ranks(page) == [701]

@@ -136,6 +136,4 @@ class Printer:
         if self.report:
             from flowmoth.report.html.alerts import write_verdicts
 
-            write_verdicts(
-                self.report, summary, detector.normal_range, about=self.about, tally=self.job.tally
-            )
+            write_verdicts(self.report, summary, about=self.about, tally=self.job.tally)

@@ -112,13 +112,5 @@ def alert_view(alert: dict[str, Any], subject: str) -> RenderableType:
         text(f"  {subject}", "bold"),
         f"  score {number(alert['score'])}, p-value {alert['p_value']:.2g}",
     )
-    reasons = distinct_reasons(alert)[:_REASONS_SHOWN]
+    reasons = alert["reasons"][:_REASONS_SHOWN]
     return Group(title, indented(bullets(reason["text"] for reason in reasons)))
-
-
-def distinct_reasons(alert: dict[str, Any]) -> list[dict[str, Any]]:
-    """Where two scorers name the same feature, a reader needs only the weightier reason."""
-    kept: dict[str, dict[str, Any]] = {}
-    for reason in alert["reasons"]:
-        kept.setdefault(reason["feature"] or reason["text"], reason)
-    return list(kept.values())

@@ -1,7 +1,6 @@
 """The page of `detect` for a table."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 from flowmoth.core.finding import Reason
@@ -11,10 +10,8 @@ from flowmoth.report.html.evidence import reason_data, texts
 from flowmoth.report.html.page import MOST_LISTED, About, write_page
 from flowmoth.report.outline import Section
 from flowmoth.report.ranks import MOST_RANKED
-from flowmoth.report.verdicts import KEPT_OF_A_FAMILY, VerdictSummary, distinct_reasons
+from flowmoth.report.verdicts import KEPT_OF_A_FAMILY, VerdictSummary
 from flowmoth.report.wording import number, rate
-
-NormalRange = Callable[[str], tuple[float, float]]
 
 # Each column's title, and whether a first click on it puts the largest first.
 _COLUMNS = {"#": False, "Family": False, "Row": False, "p-value": False, "Score": True}
@@ -23,14 +20,13 @@ _COLUMNS = {"#": False, "Family": False, "Row": False, "p-value": False, "Score"
 def write_verdicts(
     path: str | os.PathLike[str],
     summary: VerdictSummary,
-    normal_range: NormalRange,
     *,
     about: About,
     tally: Tally,
 ) -> None:
     listed = summary.strongest.head(MOST_LISTED).to_dicts()
     ranks = summary.ranks.of([alert["row"] for alert in listed])
-    items = [_item(ranks.get(alert["row"]), alert, normal_range) for alert in listed]
+    items = [_item(ranks.get(alert["row"]), alert) for alert in listed]
     note = (
         "# is the rank by score among all alerts. "
         "The p-value is the chance that a normal row scores as high."
@@ -69,19 +65,18 @@ def _alerts_along(summary: VerdictSummary) -> Chart:
     )
 
 
-def _item(rank: int | None, alert: dict[str, Any], normal_range: NormalRange) -> dict[str, Any]:
-    def reason(found: dict[str, Any]) -> list[Any]:
-        if found["observed"] is None:
-            return reason_data(Reason(found["text"]))
-        low, high = normal_range(found["feature"])
-        gauged = Reason(found["text"], found["feature"], found["observed"], low, high)
-        return reason_data(gauged, found["normal"])
+def _reason(found: dict[str, Any]) -> list[Any]:
+    fields = ("text", "feature", "observed", "normal_low", "normal_high")
+    return reason_data(Reason(**{name: found[name] for name in fields}), "similar normal rows")
 
+
+def _item(rank: int | None, alert: dict[str, Any]) -> dict[str, Any]:
     family, row, p_value, score = (alert[name] for name in ("family", "row", "p_value", "score"))
     place = rank or f">{MOST_RANKED}"
+    chance = "-" if p_value is None else f"{p_value:.2g}"
     return {
-        "cells": texts(place, family, f"Row {row}", f"{p_value:.2g}", number(score)),
-        "keys": [rank or MOST_RANKED + 1, None, row, p_value, score],
+        "cells": texts(place, family, f"Row {row}", chance, number(score)),
+        "keys": [rank or MOST_RANKED + 1, None, row, p_value or 0, score],
         "find": {"row": row},
-        "reasons": [reason(found) for found in distinct_reasons(alert)],
+        "reasons": [_reason(found) for found in alert["reasons"]],
     }

@@ -26,20 +26,13 @@ def texts(*values: object) -> list[str]:
     return [printable(value) for value in values]
 
 
-def reason_data(reason: Reason, nearest: float | None = None) -> list[Any]:
-    """The text and, where they are known, the places and labels of the value and normal range.
-
-    `nearest` is the value in the most similar normal rows, which is drawn between them.
-    """
+def reason_data(reason: Reason, range_name: str = "normal") -> list[Any]:
+    """The text and, where they are known, the places and labels of the value and normal range."""
     observed, low, high, unit = reason.observed, reason.normal_low, reason.normal_high, reason.unit
     if observed is None or low is None or high is None or not math.isfinite(observed + low + high):
         return [printable(reason.text)]
-    values = [observed, low, high]
-    labels = texts(quantity(observed, unit), value_range(low, high, unit))
-    if nearest is not None and math.isfinite(nearest):
-        values.append(nearest)
-        labels += texts(quantity(nearest, unit))
-    return [printable(reason.text), gauge_places(values, unit), *labels]
+    labels = f"seen: {quantity(observed, unit)}", f"{range_name}: {value_range(low, high, unit)}"
+    return [printable(reason.text), gauge_places([observed, low, high], unit), *texts(*labels)]
 
 
 def gauge_places(values: Sequence[float], unit: str) -> list[int]:

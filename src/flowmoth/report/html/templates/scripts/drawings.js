@@ -76,14 +76,9 @@ function gapsView({ gaps }) {
   return Object.assign(barsView("Time between calls", gaps.note, bars, make("div", "ticks", ...ticks)), { className: "gaps" });
 }
 
-function gaugeView([seen, low, high, nearest], seenLabel, normalLabel, nearestLabel) {
-  const marks = [placed(make("i", "normal"), low, high), placed(make("i", "seen"), seen)];
-  const labels = [make("span", "", `normal: ${normalLabel}`), make("b", "", `seen: ${seenLabel}`)];
-  if (nearestLabel) {
-    marks.splice(1, 0, placed(make("i", "nearest"), nearest));
-    labels.splice(1, 0, make("em", "", `nearest normal: ${nearestLabel}`));
-  }
-  const gauge = make("div", "gauge", ...marks);
+function gaugeView([seen, low, high], seenLabel, normalLabel) {
+  const gauge = make("div", "gauge", placed(make("i", "normal"), low, high), placed(make("i", "seen"), seen));
   gauge.title = "On a logarithmic scale, except for shares";
+  const labels = [make("span", "", normalLabel), make("b", "", seenLabel)];
   return make("figure", "", gauge, make("figcaption", seen < low ? "below" : "", ...labels));
 }
