@@ -8,7 +8,7 @@ from flowmoth.report.html.alerts import write_verdicts
 from flowmoth.report.html.evaluation import write_evaluation
 from flowmoth.report.html.model import write_model, write_rules
 from flowmoth.report.verdicts import VerdictSummary
-from tests.report.pages import MARKUP, PHONE, assert_markup_is_text, ranks
+from tests.report.pages import MARKUP, PHONE, assert_markup_is_text, cut_off, ranks
 
 
 def test_alerts_on_a_table(path, open_report, verdicts):
@@ -142,6 +142,7 @@ def test_model_shows_its_search_and_weights(path, open_report):
     assert page.locator("polyline").count() == 3
     last_row = page.locator("tr").last.locator("td").all_text_contents()
     assert last_row == ["for trees only", "", "25%", "-", "50%", "0 to 2 kB"]
+    assert cut_off(page) == []
     assert "Given no weight: unused." in page.inner_text("main")
     assert_markup_is_text(page, 2)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from flowmoth.core.schema import NORMAL
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import Linear, Rule
 from flowmoth.models.scorers.rules.explanation import describe_sets
@@ -62,7 +63,7 @@ def _rules(base: RuleBase, records: Mapping[str, str]) -> dict[str, Any]:
         }
         groups.setdefault(_group(rule, base), []).append(card)
     notes = [base.description, rule_words.HOW_RULES_FIRE]
-    return {"notes": notes, "groups": groups, "always": rule_words.ALWAYS}
+    return {"notes": notes, "groups": groups, "always": rule_words.ALWAYS, "normal": NORMAL}
 
 
 def _group(rule: Rule, base: RuleBase) -> str:
