@@ -59,8 +59,14 @@ def next_rows(traffic, count, stop):
     return pl.concat(frames)
 
 
+def later(text, hundreds):
+    return text.replace("17000000", f"1700000{hundreds}")
+
+
 def follow(path, stop, tally=None):
-    return live.follow_logs([str(path)], ReadOptions(), tally or Tally(), stop)
+    return live.follow_logs(
+        live.followable([str(path)]), ReadOptions(logs=("conn",)), tally or Tally(), stop
+    )
 
 
 def test_a_log_is_followed_through_all_that_happens_to_it(tmp_path, stop):
@@ -73,15 +79,15 @@ def test_a_log_is_followed_through_all_that_happens_to_it(tmp_path, stop):
     path.write_text(zeek_tsv()[:-20])
     assert uids(2) == ["Ca", "Cb"]
     with path.open("a") as file:
-        file.write(zeek_tsv()[-20:] + zeek_tsv([f"node {ROWS[0]}"], f"_node {FIELDS}"))
+        file.write(zeek_tsv()[-20:] + zeek_tsv([later(f"node {ROWS[0]}", 1)], f"_node {FIELDS}"))
     assert uids(2) == ["Ca", "Cc"]
-    path.write_text(tabbed([f"node {ROWS[1]}"]))
+    path.write_text(tabbed([later(f"node {ROWS[1]}", 1)]))
     assert uids(1) == ["Cb"]
     path.rename(tmp_path / "conn.1.log")
-    path.write_text(json_lines(zeek_objects()))
+    path.write_text(later(json_lines(zeek_objects()), 2))
     assert uids(3) == ["Ca", "Cb", "Cc"]
     with path.open("a") as file:
-        file.write(json_lines(zeek_objects()[:1]))
+        file.write(later(json_lines(zeek_objects()[:1]), 3))
     stop.set()
     assert sum(len(events) for events in traffic) == 1
     assert tally.total("read") == tally.total("made") == 9

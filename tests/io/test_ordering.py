@@ -6,8 +6,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from flowmoth.core.events import Events
 from flowmoth.errors import OutputError
-from flowmoth.io.ordering.external_sort import sort_connections
+from flowmoth.io.ordering.external_sort import sort_events
 
 END = pl.col("ts") + pl.col("duration").fill_null(0.0)
 
@@ -15,6 +16,10 @@ END = pl.col("ts") + pl.col("duration").fill_null(0.0)
 @pytest.fixture(autouse=True)
 def few_blocks(monkeypatch):
     monkeypatch.setattr("flowmoth.io.ordering.external_sort._BLOCKS_A_RUN", 16)
+
+
+def sort_connections(frames, run_rows=1000):
+    return (step.conn for step in sort_events((Events(conn=one) for one in frames), run_rows))
 
 
 def connections(count, seconds):

@@ -3,8 +3,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from flowmoth.core.events import record_times
 from flowmoth.core.tally import Tally
-from flowmoth.io.ordering.external_sort import by_end, end_times
+from flowmoth.io.ordering.external_sort import by_end
 from flowmoth.io.ordering.reorder_buffer import (
     MAX_WAIT_SECONDS,
     QUIET_SECONDS,
@@ -34,7 +35,7 @@ class Link:
             assert self.clock is None or clock - START >= self.clock
             self.clock = clock - START
             self.frames += [frame] if frame.height else []
-            ends += list(end_times(frame) - START)
+            ends += list(record_times(frame) - START)
         return ends
 
 

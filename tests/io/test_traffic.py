@@ -25,7 +25,9 @@ def office():
 def read(paths, tally=None):
     tally = tally or Tally()
     sources = traffic_sources(find_sources(paths, tally), tally)
-    return pl.concat(events.conn for events in read_traffic(sources, ReadOptions(), tally))
+    return pl.concat(
+        events.conn for events in read_traffic(sources, ReadOptions(logs=("conn",)), tally)
+    )
 
 
 def test_files_that_overlap_are_merged_whatever_their_order(office, tmp_path):
@@ -48,7 +50,7 @@ def test_the_rest_of_a_zeek_folder_is_counted(tmp_path):
     for name, text in (files | {"conn.idle.log": zeek_tsv([])}).items():
         (tmp_path / name).write_text(text)
     assert read(tmp_path, tally := Tally()).height == 3
-    assert tally.counts["skipped"]["files that list no connections"] == 2
+    assert tally.counts["skipped"]["files of other kinds"] == 2
     assert not tally.unreadable
 
 
@@ -110,10 +112,11 @@ def test_a_connection_that_spans_rotated_captures_is_one(tmp_path, formats):
     assert tally.counts["made"] == {"connections": 1}
 
 
-def test_captures_that_overlap_are_metered_apart(tmp_path):
+def test_captures_that_overlap_are_metered_apart_and_count_once(tmp_path):
     (tmp_path / "a").write_bytes(pcap(SESSION))
     (tmp_path / "b").write_bytes(pcap([(time + 1, packet) for time, packet in SESSION]))
-    assert read(tmp_path)["orig_pkts"].to_list() == [6, 6]
+    assert read(tmp_path, tally := Tally())["orig_pkts"].to_list() == [6]
+    assert tally.counts["skipped"] == {"copies of other records": 1}
 
 
 def test_a_bad_capture_in_a_series_is_named_and_its_neighbours_are_read(tmp_path):

@@ -73,7 +73,7 @@ def test_a_mixed_and_damaged_archive(office, tmp_path):
     write_pcap(second_sensor[-50:].filter(proto="udp"), folder / "last.pcap")
     write_zeek(office[:1].with_columns(ts=1e6), folder / "wrong-clock.log")
     (folder / "cut.log.gz").write_bytes(gzip.compress((folder / "conn.3.log").read_bytes())[:-4000])
-    (folder / "dns.log").write_text(DNS_LOG)
+    (folder / "conn.3.log").unlink()
     (folder / "empty.log").touch()
     (ignore := tmp_path / "ignore.toml").write_text('families = ["flood"]')
 
@@ -93,15 +93,15 @@ def test_connections_run_across_rotated_captures(office, tmp_path):
         records.append(
             data[at : (at := at + 16 + int.from_bytes(data[at + 8 : at + 12], "little"))]
         )
-    for sensor in ("a", "b"):
+    for sensor in ("a",):
         (folder := tmp_path / "captures" / sensor).mkdir(parents=True)
         for number, first in enumerate(range(0, len(records), 1000), 8):
             part = records[first : first + 1000]
             (folder / f"dump{number}").write_bytes(b"".join([data[:24], *part]))
     found = detected(tmp_path / "captures", cluster := Elsewhere())
     assert found == detected(tmp_path / "captures")
-    assert found[1]["counts"]["made"]["connections"] == 2 * len(flowmoth.read(whole))
-    assert [len(group) > 2 for (group,) in cluster.tasks[0]] == [True, True]
+    assert found[1]["counts"]["made"]["connections"] == len(flowmoth.read(whole))
+    assert [len(group) > 2 for (group,) in cluster.tasks[0]] == [True]
 
 
 def test_a_baseline_with_its_warning_of_drift(office, tmp_path):

@@ -56,8 +56,9 @@ def test_a_file_as_standard_input_is_not_live(log, monkeypatch):
 
 
 def test_a_pipe_beside_files_is_merged_with_them(log, piped):
+    log.write_text(zeek_tsv().replace("1700000", "1700001"))
     source = open_inputs([log, piped], live_pipe=True)
-    assert next(source.batches()).context["uid"].to_list() == ["Cb", "Cb", "Ca", "Ca", "Cc", "Cc"]
+    assert next(source.batches()).context["uid"].to_list() == ["Cb", "Ca", "Cc"] * 2
 
 
 @pytest.mark.parametrize("convert", [pl.DataFrame, pl.DataFrame.to_pandas])

@@ -47,10 +47,10 @@ def test_formulas_stay_text(tmp_path, text):
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_failure_midway_keeps_its_message_and_the_previous_file(log, ending, monkeypatch):
     def fail_later(frames):
-        yield next(frame for frame in frames if frame.height)
+        yield next(frames)
         raise OutputError("no room to sort")
 
-    monkeypatch.setattr("flowmoth.io.traffic.sort_connections", fail_later)
+    monkeypatch.setattr("flowmoth.io.traffic.sort_events", fail_later)
     (output := log.with_name(f"out.{ending}")).write_text("previous")
     with pytest.raises(OutputError, match=r"^no room to sort$"):
         extract(log, output)

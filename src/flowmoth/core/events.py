@@ -1,9 +1,10 @@
 """What a sensor saw: records of several logs under Zeek's names, and one clock."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from flowmoth.core.schema import CONNECTION_SCHEMA
@@ -62,6 +63,25 @@ LOG_SCHEMAS: dict[Log, pl.Schema] = {
 }
 """Addresses are in their one short form, as `ipaddress` prints them."""
 
+RECORD_NAMES: dict[Log, str] = {
+    "conn": "connections",
+    "open_conn": "reports on open connections",
+    "dns": "DNS records",
+    "ssl": "TLS records",
+    "http": "HTTP records",
+    "ssh": "SSH records",
+    "alert": "sensor alerts",
+}
+"""What each log lists, in the words of messages and of the tally."""
+
+
+def record_times(records: pl.DataFrame) -> np.ndarray:
+    """When each record was complete: the end of a connection, and otherwise its `ts`."""
+    times = records["ts"].to_numpy()
+    if "duration" not in records.columns:
+        return times
+    return times + np.nan_to_num(records["duration"].to_numpy(), posinf=np.inf)
+
 
 def _none_of(log: Log) -> Any:
     empty = pl.DataFrame(schema=LOG_SCHEMAS[log])
@@ -93,11 +113,15 @@ class Events:
         return ((log, frame) for log in LOG_SCHEMAS if (frame := getattr(self, log)).height)
 
     @staticmethod
+    def of(frames: Mapping[Log, pl.DataFrame], clock: float | None = None) -> "Events":
+        return Events(**{str(log): frame for log, frame in frames.items()}, clock=clock)
+
+    @staticmethod
     def concat(steps: Sequence["Events"]) -> "Events":
         """The records of all the steps, with the last clock."""
-        parts: dict[str, list[pl.DataFrame]] = {}
+        parts: dict[Log, list[pl.DataFrame]] = {}
         for step in steps:
             for log, frame in step.logs():
                 parts.setdefault(log, []).append(frame)
         clock = next((step.clock for step in reversed(steps) if step.clock is not None), None)
-        return Events(**{log: pl.concat(frames) for log, frames in parts.items()}, clock=clock)
+        return Events.of({log: pl.concat(frames) for log, frames in parts.items()}, clock)

@@ -2,10 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import islice
 from typing import TypeVar
 
 from flowmoth.errors import FlowmothError
@@ -61,6 +62,18 @@ def map_beside(
             yield from (future.result() for future in pending)
             raise
         yield from (future.result() for future in pending)
+
+
+def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """The same items. Where there is a second core, a thread makes each while the last is used."""
+    if thread_count(None) == 1:
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as pool:
+        ahead = pool.submit(list, islice(items, 1))
+        while taken := ahead.result():
+            ahead = pool.submit(list, islice(items, 1))
+            yield taken.pop()
 
 
 def map_runs(

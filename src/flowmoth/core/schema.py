@@ -182,6 +182,11 @@ class ReadOptions:
 
     Without it and without a `group`, a table's own time column serves.
     """
+    logs: tuple[str, ...] | None = None
+    """The only logs of traffic to read. None for all."""
+
+    def wants(self, log: str) -> bool:
+        return self.logs is None or log in self.logs
 
     def __post_init__(self) -> None:
         # From Python, one name or a number may stand where the command line gives a list of texts.

@@ -100,9 +100,9 @@ def _text_format(text: str, name: str) -> Format:
     if re.search(r"^[ \t]*@(relation|attribute)\s", text, re.MULTILINE | re.IGNORECASE):
         return "arff"
     if re.match(r'[\s\[]*\{\s*"', text):
-        if re.search(r'"event_type"\s*:', text):
+        if re.search(r'"event_type\\?"\s*:', text):
             return "eve"
-        if re.search(r'"(ts|_path|id[._]orig_h)"\s*:', text):
+        if re.search(r'"(ts|_path|id[._]orig_h)\\?"\s*:', text):
             return "zeek-json"
         raise InputError(f"{name} is JSON, but neither a Zeek log nor Suricata's EVE log")
     for line in text.split("\n", _HEADER_LINES)[:_HEADER_LINES]:

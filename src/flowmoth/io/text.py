@@ -1,4 +1,4 @@
-"""Streams of bytes as whole lines of UTF-8."""
+"""Streams of bytes as whole lines of UTF-8, and text as files spell it."""
 
 import codecs
 import io
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import charset_normalizer
+import polars as pl
 
 from flowmoth.errors import InputError
 
@@ -15,6 +16,8 @@ MAX_LINE_BYTES = 16 << 20
 
 _QUOTED = re.compile(r"\s*b?'([^']*)'\s*")  # as Weka writes text, and as Python prints bytes
 _FULL_WIDTH = re.compile("[\uff01-\uff5e]+")
+# A spreadsheet may split at a semicolon too. The guard itself is guarded, so that it can be undone.
+_FORMULA = "['\t\r]|[\\s\"]*[-=+@\uff1d\uff0b\uff0d\uff20]"
 
 
 def one_spelling(text: str) -> str:
@@ -24,6 +27,15 @@ def one_spelling(text: str) -> str:
         text = unicodedata.normalize("NFC", text).replace("\u200b", "")
     quoted = _QUOTED.fullmatch(text)
     return quoted[1] if quoted else text.strip("\0")
+
+
+def with_formula_guards(text: pl.Expr) -> pl.Expr:
+    """Text for a CSV file, with a `'` before all that a spreadsheet would run as a formula."""
+    return text.str.replace_all(f"(^|;)({_FORMULA})", "${1}'${2}")
+
+
+def without_formula_guards(text: pl.Series) -> pl.Series:
+    return text.str.replace_all(f"(^|;)'({_FORMULA})", "${1}${2}")
 
 
 def utf8_lines(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:

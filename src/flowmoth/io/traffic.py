@@ -1,31 +1,34 @@
-"""Logs and captures as one stream of connections, in order of their end."""
+"""Logs and captures as one stream of events, in which copies count once."""
 
-import math
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
-import polars as pl
-
-from flowmoth.core.events import Events
+from flowmoth.core.events import LOG_SCHEMAS, RECORD_NAMES, Events
+from flowmoth.core.parallel import read_ahead
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
+from flowmoth.io.file_streams import Reading
 from flowmoth.io.formats import TRAFFIC_FORMATS, detect_format
 from flowmoth.io.logs.cells import field_key
-from flowmoth.io.logs.reader import LOG_FORMATS, OtherLogError, read_log, read_typed
-from flowmoth.io.ordering.external_sort import end_times, sort_connections
+from flowmoth.io.logs.reader import OtherLogError, read_typed
+from flowmoth.io.ordering.copies import Copies
+from flowmoth.io.ordering.external_sort import sort_events
+from flowmoth.io.ordering.interleaving import Stream, interleaved
 from flowmoth.io.sources import Source
 from flowmoth.io.tables.typed import frame_names, open_frame
+
+OTHER_FILES = "files of other kinds"
 
 _ZEEK_RECORD = re.compile(rb"\d+\.\d{6}\tC[A-Za-z\d]{12,20}\t")  # a time and a uid
 # Plain text that sensors and publishers keep beside their logs. Any other may be a damaged log.
 _COMPANIONS = re.compile(
     r"(?i)(conn-summary|std(err|out)|fast|stats|suricata|readme|licen[cs]e)\b.*|.*\.md"
 )
+_TIMELESS_ZEEK_JSON = re.compile(rb'\{"name":\s*"[^"]*\.(zeek|bro)"')  # loaded_scripts.log
 
 
 def traffic_sources(sources: Sequence[Source], tally: Tally) -> list[Source]:
@@ -33,7 +36,9 @@ def traffic_sources(sources: Sequence[Source], tally: Tally) -> list[Source]:
     traffic, companions, refusals, headless = [], 0, [], None
     for source in sources:
         try:
-            if detect_format(source) in TRAFFIC_FORMATS:
+            if "loaded_scripts" in source.name and _TIMELESS_ZEEK_JSON.match(source.head):
+                companions += 1
+            elif detect_format(source) in TRAFFIC_FORMATS:
                 traffic.append(source)
             elif _ZEEK_RECORD.match(source.head):
                 headless = (
@@ -48,7 +53,7 @@ def traffic_sources(sources: Sequence[Source], tally: Tally) -> list[Source]:
         except InputError as error:
             refusals.append(str(error))
     if traffic:
-        tally.add("skipped", "files that list no connections", companions)
+        tally.add("skipped", OTHER_FILES, companions)
         tally.unreadable.extend(refusals)
     elif headless:
         raise InputError(headless)
@@ -63,8 +68,15 @@ def read_traffic(
     *,
     exact_order: bool = True,
 ) -> Iterator[Events]:
-    """Read the sources to their end, and give their connections in one exact order."""
-    return _in_order(_read_unordered(sources, options, tally, stop))
+    """The records of the sources: sorted in one `exact_order`, or only interleaved by time."""
+    reading = Reading(options, tally, stop)
+    name = sources[0].name if len(sources) == 1 else "the input"
+    steps = interleaved(reading.streams(sources))
+    # A thread that waits on a pipe could not be stopped.
+    if not any(source.is_pipe for source in sources):
+        steps = read_ahead(steps)
+    steps = _counted_once(steps, name, reading)
+    yield from sort_events(steps) if exact_order else steps
 
 
 def lists_connections(frame: Any) -> bool:
@@ -72,130 +84,43 @@ def lists_connections(frame: Any) -> bool:
     return {"ts", "id_orig_h", "id_resp_h"} <= set(map(field_key, frame_names(frame)))
 
 
-def frame_traffic(frame: Any, options: ReadOptions, tally: Tally) -> Iterator[Events]:
-    """The connections in a data frame, read by the same rules as a file."""
+def frame_traffic(
+    frame: Any, options: ReadOptions, tally: Tally, *, exact_order: bool = True
+) -> Iterator[Events]:
+    """The records in a data frame, read by the same rules as a file."""
     table = open_frame(frame)
-    frames = [part for part in read_typed(table, options, tally) if part.height]
-    if not frames:
-        raise nothing_found(table.name, tally)
-    tally.add("made", "connections", sum(map(len, frames)))
-    yield from _in_order(frames)
+    steps = interleaved([Stream(0.0, read_typed(table, options, tally))])
+    steps = _counted_once(steps, table.name, Reading(options, tally))
+    yield from sort_events(steps) if exact_order else steps
 
 
-def _in_order(frames: Iterable[pl.DataFrame]) -> Iterator[Events]:
-    for frame in sort_connections(frames):
-        yield Events(conn=frame, clock=float(end_times(frame[-1:])[0]))
+def _counted_once(steps: Iterable[Events], name: str, reading: Reading) -> Iterator[Events]:
+    copies, found = Copies(reading.tally), 0
+    for events in map(copies.originals, steps):
+        found += count_made(events, reading.tally)
+        yield events
+    account_for(name, found, reading)
 
 
-def _read_unordered(
-    sources: Sequence[Source], options: ReadOptions, tally: Tally, stop: threading.Event | None
-) -> Iterator[pl.DataFrame]:
-    problems: list[InputError] = []
-    found = 0
-    for frame in read_sources(sources, options, tally, problems, stop):
-        found += frame.height
-        yield frame
-    account_for(sources, found, problems, tally)
+def count_made(events: Events, tally: Tally) -> int:
+    """Enter the records in the tally, and return their number."""
+    for log, frame in events.logs():
+        tally.add("made", RECORD_NAMES[log], frame.height)
+    return len(events)
 
 
-def reading_groups(sources: Sequence[Source]) -> list[list[Source]]:
-    """The sources in the order of reading, in groups that no connection can run across."""
-    starts = _capture_starts(sources)
-    groups, previous = [[source] for source in sources if source not in starts], math.inf
-    for source, start in starts.items():
-        if start <= previous:
-            groups.append([])
-        groups[-1].append(source)
-        previous = start
-    return groups
-
-
-def _capture_starts(sources: Sequence[Source]) -> dict[Source, float]:
-    """When each capture file begins. One that does not show it is read alone, like a log.
-
-    Each folder's come by time: tcpdump's names put dump10 before dump2, and wrap around.
-    """
-    starts = {}
-    for source in sources:
-        with suppress(InputError):
-            if not source.is_pipe and detect_format(source) not in LOG_FORMATS:
-                from flowmoth.io.packets.reader import start_time
-
-                starts[source] = start_time(source)
-    timed = [source for source, start in starts.items() if not math.isnan(start)]
-    timed.sort(key=lambda s: (PurePath(s.name).parent, starts[s], s.name))
-    return {source: starts[source] for source in timed}
-
-
-def _read_series(
-    starts: Mapping[Source, float],
-    tally: Tally,
-    problems: list[InputError],
-    stop: threading.Event | None,
-) -> Iterator[pl.DataFrame]:
-    from flowmoth.io.packets.reader import CaptureSeries
-
-    series = CaptureSeries(tally, stop)
-    for source, start in starts.items():
-        frames = (step.conn for step in series.read(source, start))
-        yield from _counted(frames, source, tally, problems)
-    yield from _counted((step.conn for step in series.finish()), source, tally, problems)
-
-
-def read_sources(
-    sources: Sequence[Source],
-    options: ReadOptions,
-    tally: Tally,
-    problems: list[InputError],
-    stop: threading.Event | None = None,
-) -> Iterator[pl.DataFrame]:
-    """Their connections as far as they can be read. What stands in the way joins `problems`."""
-    starts = _capture_starts(sources)
-    for source in sources:
-        if source not in starts:
-            yield from _counted(_read(source, options, tally, stop), source, tally, problems)
-    if starts:
-        yield from _read_series(starts, tally, problems, stop)
-
-
-def _counted(
-    frames: Iterable[pl.DataFrame], source: Source, tally: Tally, problems: list[InputError]
-) -> Iterator[pl.DataFrame]:
-    try:
-        for frame in frames:
-            tally.add("made", "connections", frame.height)
-            yield frame
-    except InputError as error:
-        named = isinstance(error, OtherLogError) or source.name in str(error)
-        problems.append(error if named else InputError(f"{source.name}: {error}"))
-
-
-def account_for(
-    sources: Sequence[Source], found: int, problems: Sequence[InputError], tally: Tally
-) -> None:
-    """Count logs of other kinds and name failures. It is an error if no connection was `found`."""
-    others = [error for error in problems if isinstance(error, OtherLogError)]
-    failures = [error for error in problems if not isinstance(error, OtherLogError)]
+def account_for(name: str, found: int, reading: Reading) -> None:
+    """Count logs of other kinds and name failures. It is an error if no record was `found`."""
+    others = [error for error in reading.problems if isinstance(error, OtherLogError)]
+    failures = [error for error in reading.problems if not isinstance(error, OtherLogError)]
     if not found:
-        where = sources[0].name if len(sources) == 1 else "the input"
-        raise [*failures, *others, nothing_found(where, tally)][0]
-    tally.add("skipped", "files that list no connections", len(others))
-    tally.unreadable.extend(map(str, failures))
+        raise [*failures, *others, nothing_found(name, reading.options, reading.tally)][0]
+    reading.tally.add("skipped", OTHER_FILES, len(others))
+    reading.tally.unreadable.extend(map(str, failures))
 
 
-def nothing_found(where: str, tally: Tally) -> InputError:
+def nothing_found(name: str, options: ReadOptions, tally: Tally) -> InputError:
     skipped: Mapping[str, int] = tally.counts.get("skipped", {})
     causes = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
-    return InputError(f"{where} holds no connections" + (f", only {causes}" if causes else ""))
-
-
-def _read(
-    source: Source, options: ReadOptions, tally: Tally, stop: threading.Event | None
-) -> Iterator[pl.DataFrame]:
-    format = detect_format(source)
-    if format in LOG_FORMATS:
-        yield from read_log(source, format, options, tally)
-    else:
-        from flowmoth.io.packets.reader import read_capture
-
-        yield from (step.conn for step in read_capture(source, tally, stop))
+    sought = next(RECORD_NAMES[log] for log in LOG_SCHEMAS if options.wants(log))
+    return InputError(f"{name} holds no {sought}" + (f", only {causes}" if causes else ""))

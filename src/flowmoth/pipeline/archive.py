@@ -7,7 +7,7 @@ judge a piece of time each. Alerts come back in order, so one grouper here makes
 import socket
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -17,13 +17,14 @@ import numpy as np
 import polars as pl
 
 from flowmoth.cluster import Cluster, ClusterError
-from flowmoth.core.events import Events
+from flowmoth.core.events import Events, record_times
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Progress, Tally
 from flowmoth.errors import InputError
-from flowmoth.io.ordering.external_sort import BATCH_ROWS, end_times, regrouped, sort_connections
+from flowmoth.io.file_streams import Reading, capture_starts
+from flowmoth.io.ordering.external_sort import BATCH_ROWS, regrouped, sort_events
 from flowmoth.io.sources import Source
-from flowmoth.io.traffic import account_for, read_sources, reading_groups
+from flowmoth.io.traffic import account_for
 from flowmoth.models.detector import Detector
 from flowmoth.models.drift import DriftWatch
 from flowmoth.pipeline.alerts import AlertFinder
@@ -52,7 +53,9 @@ def spread_alerts(
         problems += survey.problems
         timetables.append(survey.timetable)
         progress("reading the files", _SURVEY_SHARE * len(timetables) / len(groups))
-    account_for(sources, sum(table.total for table in timetables), problems, tally)
+    found = sum(table.total for table in timetables)
+    tally.add("made", "connections", found)
+    account_for("the input", found, Reading(options, tally, None, problems))
 
     pieces = list(cut(timetables, cluster.threads()))
     tasks = (
@@ -115,7 +118,21 @@ _Group = list[_File]
 def _read(
     group: _Group, options: ReadOptions, tally: Tally, problems: list[InputError]
 ) -> Iterator[pl.DataFrame]:
-    return read_sources([file.open() for file in group], options, tally, problems)
+    reading = Reading(replace(options, logs=("conn",)), tally, None, problems)
+    streams = sorted(reading.streams([file.open() for file in group]), key=lambda one: one.start)
+    return (events.conn for stream in streams for events in stream.steps)
+
+
+def reading_groups(sources: Sequence[Source]) -> list[list[Source]]:
+    """The sources in the order of reading, in groups that no connection can run across."""
+    starts = capture_starts(sources)
+    groups, previous = [[source] for source in sources if source not in starts], float("inf")
+    for source, start in starts.items():
+        if start <= previous:
+            groups.append([])
+        groups[-1].append(source)
+        previous = start
+    return groups
 
 
 class _SilentTally(Tally):
@@ -161,7 +178,7 @@ def _survey(options: ReadOptions, groups: list[_Group]) -> list[_Survey]:
         tally = _SilentTally()
         problems: list[InputError] = []
         frames = _read(group, options, tally, problems)
-        timetable = Timetable.joined(Timetable.of(end_times(frame)) for frame in frames)
+        timetable = Timetable.joined(Timetable.of(record_times(frame)) for frame in frames)
         surveys.append(_Survey(timetable, tally, problems))
     return surveys
 
@@ -198,10 +215,11 @@ def _judge(
     piece, groups = task
     tally = _SilentTally()
     finder = _PieceFinder(detector, tally)
-    frames = _in_batches(sort_connections(_connections(groups, piece, options)), piece)
-    stream = (Events(conn=frame, clock=float(end_times(frame[-1:])[0])) for frame in frames)
+    steps = sort_events(Events(conn=frame) for frame in _connections(groups, piece, options))
+    frames = _in_batches((events.conn for events in steps), piece)
+    stream = (Events(conn=frame, clock=float(record_times(frame[-1:])[0])) for frame in frames)
     judged, rows = [], 0
-    for batch in open_traffic(stream, options, tally).batches():
+    for batch in open_traffic(lambda _: stream, options, tally).batches():
         alerts = finder.push(batch)
         p_values, finder.p_values.unsent = finder.p_values.unsent, np.zeros(0)
         rows += len(batch)
@@ -221,7 +239,7 @@ def _connections(
         for frame in _read(group, options, _SilentTally(), []):
             surveyed = frame.head(unread)
             unread -= surveyed.height
-            ends = end_times(surveyed)
+            ends = record_times(surveyed)
             wanted = surveyed.filter((start <= ends) & (ends < stop))
             found += wanted.height
             yield wanted

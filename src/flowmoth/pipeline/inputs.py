@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -15,7 +16,7 @@ from flowmoth.errors import InputError
 from flowmoth.io.discovery import each_readable, find_sources
 from flowmoth.io.formats import detect_format
 from flowmoth.io.labels import family_of, map_distinct
-from flowmoth.io.live.streams import follow_logs, may_never_end, read_pipe
+from flowmoth.io.live.streams import follow_logs, followable, may_never_end, read_pipe
 from flowmoth.io.sources import Source
 from flowmoth.io.traffic import frame_traffic, lists_connections, read_traffic, traffic_sources
 
@@ -31,7 +32,8 @@ class Inputs:
 
     kind: InputKind
     batches: Callable[[], Iterator[Batch]]
-    """Reads them, once. Live traffic also gives empty batches, whose clock has moved on."""
+    """Reads them, once; of traffic, only the connections. Live traffic also gives
+    empty batches, whose clock has moved on."""
     live: bool = False
     """Whether the input may never end: a followed log, or a pipe."""
     files: Sequence[Source] = ()
@@ -68,18 +70,20 @@ def open_inputs(
     if isinstance(inputs, Batch):
         return _open_batch(inputs, options)
     if _is_frame(inputs):
-        return _open_frame(inputs, options, tally)
+        return _open_frame(inputs, options, tally, exact_order)
     paths = input_paths(inputs)
     if follow and paths != ["-"]:
-        stream = follow_logs(paths, options, tally, stop or threading.Event())
+        stream = partial(
+            follow_logs, followable(paths), tally=tally, stop=stop or threading.Event()
+        )
         return open_traffic(stream, options, tally, live=True)
     sources = find_sources(paths, tally)
     traffic = traffic_sources(sources, tally)
     if (follow or live_pipe) and len(traffic) == 1 and may_never_end(traffic[0]):
-        stream = read_pipe(traffic[0], options, tally, stop or threading.Event())
+        stream = partial(read_pipe, traffic[0], tally=tally, stop=stop or threading.Event())
         return open_traffic(stream, options, tally, live=True)
     if traffic:
-        stream = read_traffic(traffic, options, tally, stop, exact_order=exact_order)
+        stream = partial(read_traffic, traffic, tally=tally, stop=stop, exact_order=exact_order)
         opened = open_traffic(stream, options, tally)
         piped = "-" in paths or any(source.is_pipe for source in traffic)
         return opened if piped else replace(opened, files=traffic)
@@ -87,21 +91,25 @@ def open_inputs(
 
 
 def open_traffic(
-    stream: Iterator[Events], options: ReadOptions, tally: Tally, live: bool = False
+    stream: Callable[[ReadOptions], Iterator[Events]],
+    options: ReadOptions,
+    tally: Tally,
+    live: bool = False,
 ) -> Inputs:
     """Offer a stream as it is, or with the window features of its connections."""
     _check_kind(options.spec, "traffic")
     # Options that do not fit are refused before anything is read.
     counter = _window_counter(options, tally) if options.spec or options.drop else None
 
-    def events_with_batches() -> Iterator[tuple[Events, Batch]]:
+    def events_with_batches(wanted: ReadOptions = options) -> Iterator[tuple[Events, Batch]]:
         count = counter or _window_counter(options, tally)
-        return ((events, count(events)) for events in stream)
+        return ((events, count(events)) for events in stream(wanted))
 
     def batches() -> Iterator[Batch]:
-        return (batch for _, batch in events_with_batches() if live or len(batch))
+        steps = events_with_batches(replace(options, logs=("conn",)))
+        return (batch for _, batch in steps if live or len(batch))
 
-    return Inputs("traffic", batches, live, (), lambda: stream, events_with_batches)
+    return Inputs("traffic", batches, live, (), partial(stream, options), events_with_batches)
 
 
 def _window_counter(options: ReadOptions, tally: Tally) -> Callable[[Events], Batch]:
@@ -167,9 +175,10 @@ def _is_frame(inputs: Data) -> bool:
     return is_pandas or isinstance(inputs, pl.DataFrame | pl.LazyFrame)
 
 
-def _open_frame(frame: Any, options: ReadOptions, tally: Tally) -> Inputs:
+def _open_frame(frame: Any, options: ReadOptions, tally: Tally, exact_order: bool) -> Inputs:
     if lists_connections(frame):
-        return open_traffic(frame_traffic(frame, options, tally), options, tally)
+        stream = partial(frame_traffic, frame, tally=tally, exact_order=exact_order)
+        return open_traffic(stream, options, tally)
     from flowmoth.io.tables.reader import frame_batch
 
     _check_kind(options.spec, "table")

@@ -1,7 +1,7 @@
-import polars as pl
 import pytest
 
-from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
+from flowmoth.core.events import LOG_SCHEMAS, Events
+from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.io.formats import detect_format
 from flowmoth.io.logs.reader import read_log
@@ -17,12 +17,14 @@ def tally():
 def parse(tmp_path, tally):
     """Reads a log's text, and checks that the tally accounts for every record."""
 
-    def read(content, **options):
+    def read(content, log="conn", **options):
         path = tmp_path / "log"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         source, before = Source(path), tally.total("read") - tally.total("skipped")
-        rows = pl.concat(read_log(source, detect_format(source), ReadOptions(**options), tally))
-        assert rows.schema == CONNECTION_SCHEMA
+        wanted = ReadOptions(logs=(log,), **options)
+        steps = list(read_log(source, detect_format(source), wanted, tally))
+        rows = getattr(Events.concat(steps), log)
+        assert rows.schema == LOG_SCHEMAS[log]
         assert tally.total("read") - tally.total("skipped") - before == rows.height
         return rows
 

@@ -11,7 +11,7 @@ def test_a_flow_event_in_zeeks_terms(parse, tally):
     assert rows.rows() == [
         (ts, "1234567890123456", *ends, "ssl", 1.5, 100, 2000, "SF", 6, 5, None, None)
     ]
-    assert tally.counts["skipped"] == {"EVE events other than flows": 2}
+    assert tally.counts["skipped"] == {"other EVE events": 2}
 
 
 def test_states_come_from_the_flags_of_each_side(parse):

@@ -17,14 +17,15 @@ from flowmoth.io.text import MAX_LINE_BYTES
 from tests.io.logs.samples import SAMPLES, json_lines, zeek_header, zeek_objects, zeek_tsv
 
 ODD_BYTES = (b'"', b"\t", b",", b"\n", b"\r", b"#", b"{", b"]", b"\\", b"\xff", b"-", b"9" * 30)
+CONN_ONLY = ReadOptions(logs=("conn",))
 
 
 def read_in_pieces(format, data, cuts=()):
     tally = Tally()
-    reader, cutter = LogReader(format, "log", ReadOptions(), tally), LineCutter("log", tally)
+    reader, cutter = LogReader(format, "log", CONN_ONLY, tally), LineCutter("log", tally)
     edges = [0, *sorted(cuts), len(data)]
-    frames = [reader.feed(cutter.cut(data[a:b])) for a, b in pairwise(edges)]
-    return by_end([*frames, reader.feed(cutter.finish()), reader.flush()]), tally
+    steps = [reader.feed(cutter.cut(data[a:b])) for a, b in pairwise(edges)]
+    return by_end(e.conn for e in [*steps, reader.feed(cutter.finish()), reader.flush()]), tally
 
 
 @pytest.mark.parametrize(

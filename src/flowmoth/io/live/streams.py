@@ -8,9 +8,8 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-
-import polars as pl
 
 from flowmoth.core.events import Events
 from flowmoth.core.schema import ReadOptions
@@ -21,18 +20,20 @@ from flowmoth.io.live.followed_file import FollowedFile
 from flowmoth.io.live.pipe import arrivals
 from flowmoth.io.logs.lines import LineCutter
 from flowmoth.io.logs.reader import LOG_FORMATS, LogReader
+from flowmoth.io.ordering.copies import Copies
 from flowmoth.io.ordering.external_sort import Traffic
+from flowmoth.io.ordering.interleaving import with_source
 from flowmoth.io.ordering.reorder_buffer import MAX_WAIT_SECONDS, QUIET_SECONDS, ReorderBuffer
 from flowmoth.io.sources import CHUNK_BYTES, Source
-from flowmoth.io.traffic import nothing_found
+from flowmoth.io.traffic import count_made, nothing_found
 
 _SAVED_FILES = (PARQUET_MAGIC, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 POLL_SECONDS = 0.2
 _LAST_CHUNKS = 32
 """How much of what has been written already is still read after a stop."""
 
-Incoming = Iterator[pl.DataFrame | None]
-"""Connections as they come, with None each time that there is nothing more to read for now."""
+Incoming = Iterator[Events | None]
+"""Records as they come, with None each time that there is nothing more to read for now."""
 
 
 def may_never_end(source: Source) -> bool:
@@ -48,44 +49,54 @@ def may_never_end(source: Source) -> bool:
 def read_pipe(
     source: Source, options: ReadOptions, tally: Tally, stop: threading.Event
 ) -> Iterator[Events]:
-    """The connections of a log or capture on a pipe, until it closes or `stop` is set."""
+    """The records of a log or capture on a pipe, until it closes or `stop` is set."""
     format = detect_format(source)
     if format in LOG_FORMATS:
         incoming = _piped_log(source, LogReader(format, source.name, options, tally), tally, stop)
     else:
         incoming = _piped_capture(source, tally, stop)
-    return _as_events(_reordered(incoming, source.name, tally, stop))
+    return _reordered(incoming, source.name, options, tally, stop)
+
+
+def followable(paths: Sequence[str]) -> list[Path]:
+    """The distinct files, or an InputError for one that cannot be followed."""
+    return sorted({os.path.realpath(path): _followable(path) for path in paths}.values())
 
 
 def follow_logs(
-    paths: Sequence[str], options: ReadOptions, tally: Tally, stop: threading.Event
+    files: Sequence[Path], options: ReadOptions, tally: Tally, stop: threading.Event
 ) -> Iterator[Events]:
-    """The connections of logs, from their start and then as they are written, until `stop`."""
-    files = list({os.path.realpath(path): _followable(path) for path in paths}.values())
-    return _as_events(_reordered(_followed(files, options, tally, stop), "the input", tally, stop))
+    """The records of logs, from their start and then as they are written, until `stop`."""
+    return _reordered(_followed(files, options, tally, stop), "the input", options, tally, stop)
 
 
-def _as_events(traffic: Traffic) -> Iterator[Events]:
-    return (Events(conn=frame, clock=clock) for frame, clock in traffic)
-
-
-def _reordered(incoming: Incoming, name: str, tally: Tally, stop: threading.Event) -> Traffic:
-    buffer, found = ReorderBuffer(tally), 0
+def _reordered(
+    incoming: Incoming, name: str, options: ReadOptions, tally: Tally, stop: threading.Event
+) -> Iterator[Events]:
+    """Connections wait for those that ended before them. Other records pass at once."""
+    buffer, copies, found = ReorderBuffer(tally), Copies(tally), 0
     try:
-        for connections in incoming:
-            if connections is None:
-                yield from buffer.tick()
+        for events in incoming:
+            if events is None:
+                yield from _as_events(buffer.tick())
                 continue
-            found += connections.height
-            tally.add("made", "connections", connections.height)
-            yield from buffer.push(connections)
+            wanted = {log: frame for log, frame in events.logs() if options.wants(log)}
+            events = copies.originals(Events.of(wanted))
+            found += count_made(events, tally)
+            if len(events) > events.conn.height:
+                yield replace(events, conn=events.conn.clear())
+            yield from _as_events(buffer.push(events.conn))
     except InputError as error:
         if not found:
             raise
         tally.unreadable.append(str(error))  # what is open must still be reported
     if not found and not stop.is_set():
-        raise nothing_found(name, tally)
-    yield from buffer.flush()
+        raise nothing_found(name, options, tally)
+    yield from _as_events(buffer.flush())
+
+
+def _as_events(traffic: Traffic) -> Iterator[Events]:
+    return (Events(conn=frame, clock=clock) for frame, clock in traffic)
 
 
 def _piped_capture(source: Source, tally: Tally, stop: threading.Event) -> Incoming:
@@ -93,7 +104,7 @@ def _piped_capture(source: Source, tally: Tally, stop: threading.Event) -> Incom
 
     last_clock, last_seen = 0.0, time.monotonic()
     for step in read_capture(source, tally, stop):
-        yield step.conn
+        yield step
         clock = step.clock or 0.0
         # A capture whose time outruns ours is a backlog.
         if clock - last_clock <= time.monotonic() - last_seen + QUIET_SECONDS:
@@ -162,7 +173,7 @@ def _followable(name: str) -> Path:
 
 
 def _followed(
-    paths: list[Path], options: ReadOptions, tally: Tally, stop: threading.Event
+    paths: Sequence[Path], options: ReadOptions, tally: Tally, stop: threading.Event
 ) -> Incoming:
     with ExitStack() as stack:
         logs = [
@@ -171,8 +182,8 @@ def _followed(
         rounds_left = _LAST_CHUNKS
         while rounds_left:
             stopped = stop.is_set()
-            for log in logs:
-                yield from log.read()
+            for place, log in enumerate(logs):
+                yield from (with_source(events, place) for events in log.read())
             if not any(log.file.is_behind for log in logs):
                 if stopped:
                     break
@@ -181,8 +192,8 @@ def _followed(
             rounds_left -= stopped
         else:
             tally.warn("the logs were not read to their end before the stop")
-        for log in logs:
-            yield from log.flush()
+        for place, log in enumerate(logs):
+            yield from (with_source(events, place) for events in log.flush())
 
 
 class _GrowingLog:
@@ -195,7 +206,7 @@ class _GrowingLog:
         self._reader: LogReader | None = None
         self._patience = _Patience()
 
-    def read(self) -> Iterator[pl.DataFrame]:
+    def read(self) -> Iterator[Events]:
         lines, starts_file = self.file.read()
         if starts_file and lines.strip():
             yield from self.flush()
@@ -208,7 +219,7 @@ class _GrowingLog:
         if not self.file.is_behind:
             self._reader.check(ended=False)
 
-    def flush(self) -> Iterator[pl.DataFrame]:
+    def flush(self) -> Iterator[Events]:
         if self._reader is not None:
             yield self._reader.flush()
 

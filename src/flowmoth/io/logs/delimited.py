@@ -10,15 +10,17 @@ from types import MappingProxyType
 import numpy as np
 import polars as pl
 
+from flowmoth.core.events import Events
 from flowmoth.core.schema import ReadOptions
 from flowmoth.errors import InputError
 from flowmoth.io.labels import listing
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells, field_key
 from flowmoth.io.logs.families import LABEL_FIELDS
-from flowmoth.io.logs.parser import LogParser, no_connections
+from flowmoth.io.logs.parser import LogParser
 
 MAX_FIELDS = 2000
+UNSET = frozenset({"-", "(empty)"})
 _MAX_TITLE_LINES = 100
 _SEPARATORS = (b"\t", b",", b";", b"|")
 _ZEEK_FIELDS = re.compile(rb'"?#fields"?([\t,;| ])')
@@ -47,6 +49,8 @@ class DelimitedParser(LogParser):
     """Those that are quicker read as numbers, as long as every cell is one."""
     source_fields: tuple[str, ...]
     """The names that the originator's address goes by. A line with one of them is a header."""
+    unset = UNSET
+    """The cells that stand for no value."""
 
     def __init__(self, account: Account, options: ReadOptions):
         super().__init__(account, options)
@@ -55,12 +59,13 @@ class DelimitedParser(LogParser):
 
     @abstractmethod
     def convert(self, cells: Cells) -> pl.DataFrame:
-        """The connections among these records."""
+        """These cells as records of `log`."""
 
     def comment(self, line: bytes) -> None:
         """Take note of a line that starts with #."""
 
-    def lists_connections(self, names: tuple[str, ...]) -> bool:
+    def is_wanted(self, names: tuple[str, ...]) -> bool:
+        """Whether the lines under this header are to be read."""
         return True
 
     def is_trailer(self, line: bytes) -> bool:
@@ -71,8 +76,9 @@ class DelimitedParser(LogParser):
         """A record with too many fields, less those that can be explained."""
         return cells[: len(header.names)] if not any(cells[len(header.names) :]) else cells
 
-    def feed(self, block: bytes) -> pl.DataFrame:
-        frames, start = [no_connections()], 0
+    def feed(self, block: bytes) -> Events:
+        sections: list[Events] = []
+        start = 0
         while self.header is None and start < len(block):
             end = block.index(b"\n", start) + 1
             self._before_header(block[start:end])
@@ -81,10 +87,10 @@ class DelimitedParser(LogParser):
             line = block[begin:end]
             header = self._as_header(line)
             if header or line.startswith((b"#", b'"#')):
-                frames += self._section(block[start:begin])
+                sections += self._section(block[start:begin])
                 self._take(line, header)
                 start = end
-        return pl.concat([*frames, *self._section(block[start:])])
+        return Events.concat([*sections, *self._section(block[start:])])
 
     def _before_header(self, line: bytes) -> None:
         self._take(line, self._as_header(line))
@@ -126,13 +132,13 @@ class DelimitedParser(LogParser):
 
     def places(self, names: tuple[str, ...]) -> dict[str, int]:
         """The place among `names` of each field that is read: none, in a log of another kind."""
-        if not self.lists_connections(names):
+        if not self.is_wanted(names):
             return {}
         own = {name: names.index(name) for name in names if name in self.fields}
         return own | _label_places(names, self.options, self.account.name)
 
-    def _section(self, block: bytes) -> Iterator[pl.DataFrame]:
-        """The connections in lines that lie under one header."""
+    def _section(self, block: bytes) -> Iterator[Events]:
+        """The records in lines that lie under one header."""
         header, first = self.header, self.next_line
         if not block or header is None:
             return
@@ -148,15 +154,14 @@ class DelimitedParser(LogParser):
         self.next_line += len(sound)
         if not sound.all():
             block = self._sound_lines(block, sound, first, header)
-        frame = _split(block, header, self._columns, self.number_fields)
+        frame = _split(block, header, self._columns, self.number_fields, self.unset)
         frame = frame.with_columns(line=pl.Series(first + np.flatnonzero(sound)))
         if frame.to_series().has_nulls():
             frame = frame.filter(pl.any_horizontal(pl.exclude("line").is_not_null()))
         self.account.read(frame.height)
         if frame.height:
-            yield self.convert(
-                Cells(frame, self.account, tidy=not header.quoted and b" " not in block)
-            )
+            cells = Cells(frame, self.account, tidy=_is_tidy(block, header))
+            yield Events.of({self.log: self.convert(cells)})
 
     def _sound_lines(self, block: bytes, sound: np.ndarray, first: int, header: Header) -> bytes:
         """The lines that have all their fields, or can be mended. `sound` is brought up to date."""
@@ -191,6 +196,15 @@ def _label_places(names: tuple[str, ...], options: ReadOptions, log: str) -> dic
     raise InputError(f"{log} has no field {options.label!r}; it has {listing(names, 40)}")
 
 
+def _is_tidy(block: bytes, header: Header) -> bool:
+    """Whether no cell is padded or quoted. Text from the wire has spaces, but few at its ends."""
+    if header.quoted or b" " not in block:
+        return not header.quoted
+    first = block[: block.index(b"\n")].split(header.separator)
+    padded = b" " + header.separator in block or header.separator + b" " in block
+    return not padded and all(cell == cell.strip() for cell in first)
+
+
 def _unquoted(block: bytes, separator: bytes) -> bytes:
     """The lines without their quoted fields, inside which a separator is none."""
     edge = re.escape(separator) + rb"\n"
@@ -218,7 +232,11 @@ def _has_all_fields(block: bytes, header: Header) -> np.ndarray:
 
 
 def _split(
-    block: bytes, header: Header, columns: dict[str, int], numbers: Mapping[str, type[pl.DataType]]
+    block: bytes,
+    header: Header,
+    columns: dict[str, int],
+    numbers: Mapping[str, type[pl.DataType]],
+    unset: frozenset[str],
 ) -> pl.DataFrame:
     # With a first line of our own, Polars cannot take the block's first bytes for zlib's.
     places = [str(place).encode() for place in range(len(header.names))]
@@ -229,7 +247,7 @@ def _split(
         separator=header.separator.decode(),
         quote_char='"' if header.quoted else None,
         infer_schema=False,
-        null_values=["-", "(empty)"],
+        null_values=sorted(unset),
     )
     kinds = {str(place): numbers[name] for name, place in columns.items() if name in numbers}
     try:

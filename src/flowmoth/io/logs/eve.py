@@ -1,15 +1,65 @@
-"""The flow events of Suricata's EVE log."""
+"""Suricata's EVE log: flow, dns, tls, http, ssh and alert events."""
 
-from ipaddress import IPv6Address
 from types import MappingProxyType
 
 import polars as pl
 
-from flowmoth.io.labels import map_distinct
+from flowmoth.core.events import Events, Log
+from flowmoth.core.schema import ReadOptions
+from flowmoth.io.logs import eve_dns
+from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells
-from flowmoth.io.logs.flows import ETHERNET_BYTES, MAX_PORT, in_zeek_terms, transport
-from flowmoth.io.logs.jsonlines import JsonParser
+from flowmoth.io.logs.field_map import FieldMap, mapped_fields
+from flowmoth.io.logs.flows import ETHERNET_BYTES, MAX_PORT, SYN, in_zeek_terms
+from flowmoth.io.logs.jsonlines import JsonParser, Shape
+from flowmoth.io.logs.parser import turned_round
 
+_EVENT_TYPES: dict[Log, str] = {
+    "conn": "flow",
+    "dns": "dns",
+    "ssl": "tls",
+    "http": "http",
+    "ssh": "ssh",
+    "alert": "alert",
+}
+_COMMON: FieldMap = {
+    "ts": ("timestamp",),
+    "uid": ("flow_id",),
+    "id.orig_h": ("src_ip",),
+    "id.orig_p": ("icmp_type", "src_port"),
+    "id.resp_h": ("dest_ip",),
+    "id.resp_p": ("icmp_code", "dest_port"),
+    "proto": ("proto",),
+}
+_OWN_FIELDS: dict[Log, FieldMap] = {
+    "conn": {
+        # `timestamp` is when the event was written, which for a capture file says nothing.
+        "ts": ("flow/start",),
+        "service": ("app_proto",),
+        "orig_pkts": ("flow/pkts_toserver",),
+        "resp_pkts": ("flow/pkts_toclient",),
+        "orig_bytes": ("flow/bytes_toserver",),
+        "resp_bytes": ("flow/bytes_toclient",),
+    },
+    "dns": {"query": ("dns/rrname",), "qtype_name": ("dns/rrtype",), "rcode_name": ("dns/rcode",)},
+    "ssl": {"server_name": ("tls/sni",)},
+    "http": {
+        "method": ("http/http_method",),
+        "host": ("http/hostname",),
+        "uri": ("http/url",),
+        "user_agent": ("http/http_user_agent",),
+    },
+    "ssh": {},
+    "alert": {
+        name: (f"alert/{name}",) for name in ("signature", "signature_id", "category", "severity")
+    },
+}
+_FURTHER_KEYS: dict[Log, tuple[str, ...]] = {
+    "conn": ("flow/end", "flow/state", "tcp/tcp_flags_ts", "tcp/tcp_flags_tc"),
+    "dns": eve_dns.KEYS,
+    "http": ("http/http_port",),
+    "alert": ("direction", "flow/src_ip", "flow/pkts_toclient"),
+}
 _SERVICES = {
     "failed": None,
     "unknown": None,
@@ -19,68 +69,102 @@ _SERVICES = {
     "http1": "http",
     "mdns": "dns",
 }
-_SIDES = {"orig": ("toserver", "ts"), "resp": ("toclient", "tc")}
+_SENT_BACK = ("resp_pkts", "resp_bytes")
+_FIRST_CLIENT_PORT = 1024
+
+
+def _field_map(log: Log) -> FieldMap:
+    return {**_COMMON, **_OWN_FIELDS[log]}
+
+
+def _shape(log: Log) -> Shape:
+    mapped = (key for keys in _field_map(log).values() for key in keys)
+    return Shape(
+        pattern=rf'"event_type"\s*:\s*"{_EVENT_TYPES[log]}"',
+        keys=(*mapped, *_FURTHER_KEYS.get(log, ())),
+        lists=eve_dns.LISTS if log == "dns" else {},
+    )
 
 
 class EveParser(JsonParser):
-    pattern = r'"event_type"\s*:\s*"flow"'
-    keys = (
-        *("event_type", "flow_id", "src_ip", "src_port", "dest_ip", "dest_port"),
-        *("proto", "app_proto", "icmp_type", "icmp_code"),
-    )
-    nested_keys = MappingProxyType(
-        {
-            "flow": (
-                *("start", "end"),
-                *("pkts_toserver", "pkts_toclient", "bytes_toserver", "bytes_toclient"),
-            ),
-            "tcp": ("tcp_flags_ts", "tcp_flags_tc"),
-        }
-    )
-    other_records = "EVE events other than flows"
+    shapes = MappingProxyType({log: _shape(log) for log in _EVENT_TYPES})
+    record_key = "event_type"
+    other_records = "other EVE events"
+    held_log = "dns"
+
+    def __init__(self, account: Account, options: ReadOptions):
+        super().__init__(account, options)
+        self.is_mixed = True
+        self._lookups = eve_dns.Lookups(account)
 
     def see_other(self, line: str) -> None:
-        self.is_mixed = True
+        kind = _EVENT_TYPES.get(self.sought, "flow")
         self.other_kind = (
-            "an EVE log without flow events: add `flow` to the types of eve-log in suricata.yaml"
+            f"an EVE log without {kind} events: add `{kind}` to the types of eve-log in "
+            "suricata.yaml"
         )
 
+    def feed(self, block: bytes) -> Events:
+        events = super().feed(block)
+        return Events.concat([events, Events(dns=self._lookups.due(events))])
+
+    def flush(self) -> pl.DataFrame:
+        return self._lookups.flush()
+
     def convert(self, cells: Cells) -> pl.DataFrame:
-        cells = cells.without(cells.raw("event_type").ne_missing("flow"), self.other_records)
-        # `timestamp` is when the event was written, which for a capture file says nothing.
-        start = cells.time("flow_start")
-        columns = {
-            "ts": start,
-            "uid": cells.text("flow_id"),
-            "id.orig_h": _compact(cells.text("src_ip")),
-            "id.orig_p": cells.count("icmp_type", "src_port", most=MAX_PORT),
-            "id.resp_h": _compact(cells.text("dest_ip")),
-            "id.resp_p": cells.count("icmp_code", "dest_port", most=MAX_PORT),
-            "proto": transport(cells.text("proto")),
-            "service": cells.text("app_proto").replace(_SERVICES),
-            "duration": (cells.time("flow_end") - start).round(6).clip(lower_bound=0),
+        if self.log == "alert":
+            cells = cells.without(cells.raw("src_ip").is_null(), "alerts about no IP packet")
+        elif self.log == "dns":
+            cells = eve_dns.in_one_version(cells)
+        names = {
+            name: tuple(key.replace("/", "_") for key in keys)
+            for name, keys in _field_map(self.log).items()
         }
-        for side, (direction, initials) in _SIDES.items():
-            flags = cells.text(f"tcp_tcp_flags_{initials}").str.to_integer(base=16, strict=False)
-            columns[f"{side}_pkts"] = cells.count(f"flow_pkts_{direction}")
-            columns[f"{side}_bytes"] = cells.count(f"flow_bytes_{direction}")
-            columns[f"{side}_flags"] = flags
-        flows = pl.DataFrame(columns)
-        # Suricata records flags only for a session that it tracks, and writes zeros for the rest.
-        tracked = (pl.col("orig_flags") | pl.col("resp_flags")) != 0
-        flows = flows.with_columns(pl.when(tracked).then(pl.col("orig_flags", "resp_flags")))
-        return self.records(cells, in_zeek_terms(flows, ETHERNET_BYTES).to_dict())
+        fields = mapped_fields(cells, self.log, names)
+        if self.log == "conn":
+            fields = _flows(cells, fields)
+        elif self.log == "dns":
+            more = eve_dns.message_fields(cells)
+            return self._lookups.push(self.records(cells, fields | more, keep=tuple(more)))
+        elif self.log == "http":
+            port = cells.count("http_http_port", most=MAX_PORT).cast(pl.String)
+            fields["host"] = (fields["host"] + ":" + port).fill_null(fields["host"])
+        elif self.log == "alert":
+            fields = turned_round(pl.DataFrame(fields), _is_to_client(cells, fields)).to_dict()
+        return self.records(cells, fields)
 
 
-def _compact(addresses: pl.Series) -> pl.Series:
-    """Suricata writes IPv6 addresses in full, where every other source shortens them."""
-    if not addresses.str.contains(":", literal=True).any():
-        return addresses
-    return map_distinct(addresses, _shortened)
+def _flows(cells: Cells, fields: dict[str, pl.Series]) -> dict[str, pl.Series]:
+    def flags(name: str) -> pl.Series:
+        return cells.text(name).str.to_integer(base=16, strict=False)
+
+    flows = pl.DataFrame(fields).with_columns(
+        service=fields["service"].replace(_SERVICES),
+        duration=(cells.time("flow_end") - fields["ts"]).round(6).clip(lower_bound=0),
+        orig_flags=flags("tcp_tcp_flags_ts"),
+        resp_flags=flags("tcp_tcp_flags_tc"),
+        is_new=cells.text("flow_state") == "new",
+    )
+    # ICMP errors count as packets to the client, but leave the flow new. TCP that was met in
+    # midstream stays new as well, although it is answered.
+    lone_syn = ((pl.col("orig_flags") & SYN) != 0) & (pl.col("resp_flags") == 0)
+    only_errors = pl.col("is_new") & ((pl.col("proto") != "tcp") | lone_syn)
+    # Suricata records flags only for a session that it tracks, and writes zeros for the rest.
+    tracked = (pl.col("orig_flags") | pl.col("resp_flags")) != 0
+    flows = flows.with_columns(
+        *(pl.when(only_errors).then(0).otherwise(name).alias(name) for name in _SENT_BACK),
+        pl.when(tracked).then(pl.col("orig_flags", "resp_flags")),
+    )
+    return in_zeek_terms(flows, ETHERNET_BYTES).to_dict()
 
 
-def _shortened(address: str) -> str:
-    try:
-        return str(IPv6Address(address)) if ":" in address else address
-    except ValueError:
-        return address
+def _is_to_client(cells: Cells, fields: dict[str, pl.Series]) -> pl.Series:
+    """An alert has the addresses of its packet. Old versions do not say which way that went."""
+    by_flow = cells.text("flow_src_ip") != cells.text("src_ip")
+    by_direction = cells.text("direction") == "to_client"
+    by_ports = (
+        (fields["id.orig_p"] < _FIRST_CLIENT_PORT)
+        & (fields["id.resp_p"] >= _FIRST_CLIENT_PORT)
+        & (cells.count("flow_pkts_toclient").fill_null(1) > 0)
+    )
+    return by_flow.fill_null(by_direction).fill_null(by_ports) & (fields["proto"] != "icmp")

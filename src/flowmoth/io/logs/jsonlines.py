@@ -3,17 +3,20 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from flowmoth.core.events import LOG_SCHEMAS, Events, Log
 from flowmoth.core.schema import ReadOptions
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells, field_key
 from flowmoth.io.logs.layout import Layout
-from flowmoth.io.logs.parser import LogParser, no_connections
+from flowmoth.io.logs.parser import LogParser
+from flowmoth.io.logs.wrapping import Wrapping
 
 MAX_DEPTH = 64
 
@@ -22,48 +25,83 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _NOT_AN_OBJECT = "is not one whole JSON object"
 
 
-class JsonParser(LogParser):
-    """Only lines that match `pattern` are decoded, and of those only the `keys`."""
+@dataclass(frozen=True)
+class Shape:
+    """How one log's records look. A key inside an object is `outer/inner`; its cell has a `_`."""
 
-    pattern: str
     keys: tuple[str, ...]
-    nested_keys: Mapping[str, tuple[str, ...]]
+    """Those that are decoded, as text."""
+    pattern: str = ""
+    """What only the lines of this log hold."""
+    lists: Mapping[str, pl.List] = field(default_factory=dict)
+    """Keys that are decoded as lists."""
+
+
+class JsonParser(LogParser):
+    """Only the lines of wanted logs are decoded, and of those only the keys of their shape."""
+
+    shapes: Mapping[Log, Shape]
+    record_key = ""
+    """A key that all records have, by which they are found inside a shipper's wrapping."""
     other_records: str
-    """The tally's name for the records that describe no connection."""
+    """The tally's name for the records that are not read."""
 
     def __init__(self, account: Account, options: ReadOptions):
         super().__init__(account, options)
         self._layout = Layout(account)
-        own_label = options.label is not None and options.label not in _LABEL_KEYS
-        labels = {str(options.label): "label"} if own_label else {key: key for key in _LABEL_KEYS}
-        self._names = {key: key for key in self.keys} | labels
-        self._schema: dict[str, Any] = dict.fromkeys(self._names, pl.String)
-        for outer, inner in self.nested_keys.items():
-            self._schema[outer] = pl.Struct(dict.fromkeys(inner, pl.String))
+        self._wrapping = Wrapping(self.record_key)
 
     @abstractmethod
     def convert(self, cells: Cells) -> pl.DataFrame:
-        """The connections among these records."""
+        """These cells as records of `log`."""
 
     @abstractmethod
     def see_other(self, line: str) -> None:
-        """Set `other_kind` from the first record that describes no connection."""
+        """Set `other_kind` from the first record that is not read."""
 
-    def feed(self, block: bytes) -> pl.DataFrame:
+    def by_log(self, lines: pl.DataFrame) -> list[tuple[Log | None, pl.DataFrame]]:
+        """The lines of each log, and with None those of no log that is known."""
+        parts: list[tuple[Log | None, pl.DataFrame]] = []
+        for log, shape in self.shapes.items():
+            found = lines["text"].str.contains(shape.pattern)
+            parts.append((log, lines.filter(found)))
+            lines = lines.filter(~found)
+        return [*parts, (None, lines)]
+
+    def feed(self, block: bytes) -> Events:
         lines = self._layout.records(block, self.next_line)
         self.next_line += block.count(b"\n")
         self.account.read(lines.height)
+        lines = self._wrapping.unwrapped(lines)
         whole = lines["text"].str.starts_with("{") & lines["text"].str.ends_with("}")
-        lines = self._sound(lines, whole, _NOT_AN_OBJECT)
-        wanted = lines["text"].str.contains(self.pattern)
-        if not wanted.all():
-            self.account.passed_over(self.other_records, int((~wanted).sum()))
+        parts = self.by_log(self._sound(lines, whole, _NOT_AN_OBJECT))
+        return Events.concat([self._read(log, part) for log, part in parts if part.height])
+
+    def _read(self, log: Log | None, lines: pl.DataFrame) -> Events:
+        if log is None or not self.options.wants(log):
+            self.account.passed_over(self.other_records, lines.height)
             if self.other_kind is None:
-                self.see_other(lines["text"].filter(~wanted)[0])
-        frames = list(self._decoded(self._shallow(lines.filter(wanted))))
+                self.see_other(lines["text"][0])
+            return Events()
+        self.log = log
+        keys = self._keys(log)
+        frames = list(self._decoded(self._shallow(lines), _nested(keys)))
         if not frames:
-            return no_connections()
-        return self.convert(Cells(self._flattened(pl.concat(frames).rechunk()), self.account))
+            return Events()
+        cells = Cells(self._flattened(pl.concat(frames).rechunk(), keys), self.account)
+        return Events.of({log: self.convert(cells)})
+
+    def _keys(self, log: Log) -> dict[tuple[str, ...], Any]:
+        """The way to each value that is decoded, and its type."""
+        shape = self.shapes[log]
+        kinds = {**dict.fromkeys(shape.keys, pl.String), **shape.lists}
+        keys = {tuple(key.split("/")): kind for key, kind in kinds.items()}
+        labels = _LABEL_KEYS if self._own_label is None else (self._own_label,)
+        return {(key,): pl.String for key in labels if "label" in LOG_SCHEMAS[log]} | keys
+
+    @property
+    def _own_label(self) -> str | None:
+        return None if self.options.label in _LABEL_KEYS else self.options.label
 
     def end(self) -> None:
         self._layout.end(self.next_line)
@@ -82,33 +120,51 @@ class JsonParser(LogParser):
             sound[place] = _depth(text[place]) <= MAX_DEPTH
         return self._sound(lines, sound, f"is nested deeper than the limit of {MAX_DEPTH} levels")
 
-    def _decoded(self, lines: pl.DataFrame, checked: bool = False) -> Iterator[pl.DataFrame]:
+    def _decoded(
+        self, lines: pl.DataFrame, schema: dict[str, Any], checked: bool = False
+    ) -> Iterator[pl.DataFrame]:
         if lines.is_empty():
             return
         text = lines["text"].str.join("\n").item().encode()
         try:
-            frame = pl.read_ndjson(text, schema=self._schema, ignore_errors=True)
+            frame = pl.read_ndjson(text, schema=schema, ignore_errors=True)
         except pl.exceptions.PolarsError:
             # Polars does not say which line it refused, and refuses a few that Python accepts.
             if not checked:
                 sound = pl.Series([_is_json(line) for line in lines["text"]])
-                yield from self._decoded(self._sound(lines, sound, _NOT_AN_OBJECT), checked=True)
+                yield from self._decoded(
+                    self._sound(lines, sound, _NOT_AN_OBJECT), schema, checked=True
+                )
             elif lines.height == 1:
                 self.account.damaged(lines["line"].to_list(), _NOT_AN_OBJECT)
             else:
                 for half in lines.iter_slices((lines.height + 1) // 2):
-                    yield from self._decoded(half, checked=True)
+                    yield from self._decoded(half, schema, checked=True)
         else:
             yield frame.with_columns(lines["line"])
 
-    def _flattened(self, frame: pl.DataFrame) -> pl.DataFrame:
-        spellings: dict[str, list[pl.Expr]] = {}
-        for key, name in self._names.items():
-            spellings.setdefault(field_key(name), []).append(pl.col(key))
-        for outer, keys in self.nested_keys.items():
-            for key in keys:
-                spellings.setdefault(f"{outer}_{key}", []).append(pl.col(outer).struct.field(key))
-        return frame.select("line", **{name: pl.coalesce(each) for name, each in spellings.items()})
+    def _flattened(self, frame: pl.DataFrame, keys: Iterable[tuple[str, ...]]) -> pl.DataFrame:
+        """A column for each `field_key`, from the first of its spellings that a record has."""
+        columns = {"line": frame["line"]}
+        for way in keys:
+            column = frame[way[0]]
+            for key in way[1:]:
+                column = column.struct.field(key)
+            name = "label" if way == (self._own_label,) else field_key("_".join(way))
+            if name not in columns:
+                columns[name] = column
+            elif column.null_count() < len(column):
+                columns[name] = columns[name].fill_null(column)
+        return pl.DataFrame(columns)
+
+
+def _nested(keys: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:
+    """The schema that has these values."""
+    schema = {way[0]: kind for way, kind in keys.items() if len(way) == 1}
+    for outer in dict.fromkeys(way[0] for way in keys if len(way) > 1):
+        inner = {way[1:]: kind for way, kind in keys.items() if way[0] == outer and way[1:]}
+        schema[outer] = pl.Struct(_nested(inner))
+    return schema
 
 
 def _depth(line: str) -> int:

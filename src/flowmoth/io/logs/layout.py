@@ -69,8 +69,8 @@ class Layout:
 
 
 def _one_a_line(block: bytes, first_line: int) -> pl.DataFrame:
-    # With a first line of our own, Polars cannot take the block's first bytes for zlib's.
-    lines = pl.read_lines(b"\n" + block, name="text")[1:].with_row_index("line")
+    text = pl.Series("text", block.decode().split("\n"), pl.String)
+    lines = text.to_frame().with_row_index("line")
     # An array that has one object a line is as good.
     return lines.with_columns(
         pl.col("line").cast(pl.Int64) + first_line, pl.col("text").str.strip_chars(" \t\0[],")

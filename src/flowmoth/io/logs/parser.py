@@ -5,39 +5,60 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from flowmoth.core.events import LOG_SCHEMAS, Events, Log
 from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
+from flowmoth.io.addresses import short_address
+from flowmoth.io.labels import map_distinct
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import LAST_TIME, Cells, nulls
 from flowmoth.io.logs.families import read_labels
 
 Fields = Mapping[str, pl.Series]
-"""Columns of `CONNECTION_SCHEMA` that a format supplies."""
+"""Columns of a log's schema that a format supplies."""
 
 _NO_TIME = "has no time as seconds since 1970 or as YYYY-MM-DD hh:mm:ss"
+_HOSTS = ("id.orig_h", "id.resp_h")
+_LONG_FORM = r"[A-F]|(^|:)0[\da-f:]|^::ffff:"
 
 
 def no_connections() -> pl.DataFrame:
     return pl.DataFrame(schema=CONNECTION_SCHEMA)
 
 
+def turned_round(records: pl.DataFrame, where: pl.Expr | pl.Series) -> pl.DataFrame:
+    """The records with originator and responder exchanged in these rows."""
+    ends = ("id.orig_h", "id.orig_p", "id.resp_p", "id.resp_h")
+    return records.with_columns(
+        pl.when(where).then(other).otherwise(name).alias(name)
+        for name, other in zip(ends, reversed(ends), strict=True)
+    )
+
+
 class LogParser(ABC):
-    """Turns the lines of one log, given in pieces of any size, into connection records."""
+    """Turns the lines of one log, given in pieces of any size, into records."""
+
+    log: Log = "conn"
+    """The log to which the records at hand belong."""
+    held_log: Log = "conn"
+    """The log whose records `flush` gives."""
 
     def __init__(self, account: Account, options: ReadOptions):
         self.account = account
         self.options = options
+        self.sought: Log = next((log for log in LOG_SCHEMAS if options.wants(log)), "conn")
+        """The log that the input is expected to have, for messages."""
         self.other_kind: str | None = None
-        """What else than connections the log was seen to hold, as in "it is ..."."""
+        """What else the log was seen to hold, as in "it is ..."."""
         self.is_mixed = False
-        """Whether connections may yet follow records of another kind."""
+        """Whether wanted records may yet follow records of another kind."""
         self.next_line = 1
 
     @abstractmethod
-    def feed(self, block: bytes) -> pl.DataFrame:
-        """The connections in these whole lines of UTF-8, each of which ends in a line feed."""
+    def feed(self, block: bytes) -> Events:
+        """The records in these whole lines of UTF-8, each of which ends in a line feed."""
 
     def flush(self) -> pl.DataFrame:
-        """The connections that were held back in wait for later lines."""
+        """The records that were held back in wait for later lines."""
         return no_connections()
 
     def end(self) -> None:  # noqa: B027 (most formats hold no part of a record)
@@ -46,18 +67,22 @@ class LogParser(ABC):
     def records(self, cells: Cells, fields: Fields, keep: tuple[str, ...] = ()) -> pl.DataFrame:
         """Records with labels, less those that cannot be placed in time or between two hosts.
 
-        `keep` names the fields that stay although `CONNECTION_SCHEMA` lacks them.
+        `keep` names the fields that stay although the log's schema lacks them.
         """
-        columns = {**fields, **read_labels(cells, self.options.normal_labels)}
+        schema, columns = LOG_SCHEMAS[self.log], dict(fields)
+        if "label" in schema:
+            columns |= read_labels(cells, self.options.normal_labels)
+        columns |= {name: _in_short_form(columns[name]) for name in _HOSTS}
         absent = nulls(len(cells))
         rows = pl.DataFrame(
-            {name: columns.get(name, absent).cast(kind) for name, kind in CONNECTION_SCHEMA.items()}
+            {name: _as(columns.get(name, absent), kind) for name, kind in schema.items()}
             | {name: columns[name] for name in keep}
         )
         starts = rows["ts"].to_numpy()
-        endless = starts + rows["duration"].to_numpy() > LAST_TIME
-        if endless.any():
-            rows = rows.with_columns(pl.when(pl.Series(~endless)).then("duration"))
+        if "duration" in schema:
+            endless = starts + rows["duration"].to_numpy() > LAST_TIME
+            if endless.any():
+                rows = rows.with_columns(pl.when(pl.Series(~endless)).then("duration"))
         timeless = ~((starts >= 0) & (starts <= LAST_TIME))
         hostless = (
             rows["id.orig_h"].is_null() | rows["id.resp_h"].is_null()
@@ -67,3 +92,18 @@ class LogParser(ABC):
         for faulty, fault in ((timeless, _NO_TIME), (hostless, "lacks an address")):
             self.account.damaged(cells.lines.filter(faulty).to_list(), fault)
         return rows.filter(~(timeless | hostless))
+
+
+def _as(column: pl.Series, kind: pl.DataType) -> pl.Series:
+    return column if column.dtype == kind else column.cast(kind)
+
+
+def _in_short_form(addresses: pl.Series) -> pl.Series:
+    """Suricata and some exporters write IPv6 in full. Text that is no address stays as it is."""
+    if not addresses.str.contains(":", literal=True).any():
+        return addresses
+    long = addresses.str.contains(_LONG_FORM)
+    if not long.any():
+        return addresses
+    short = map_distinct(addresses.filter(long), lambda text: short_address(text) or text)
+    return addresses.clone().scatter(long.arg_true(), short)

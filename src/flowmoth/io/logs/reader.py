@@ -1,9 +1,10 @@
-"""Connection records from a log of any format, in the order in which it lists them."""
+"""The records of a log of any format, in the order in which it lists them."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
+from flowmoth.core.events import Events
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
@@ -13,7 +14,7 @@ from flowmoth.io.logs.argus import ArgusParser
 from flowmoth.io.logs.cells import Cells, field_key
 from flowmoth.io.logs.eve import EveParser
 from flowmoth.io.logs.nfdump import NfdumpParser
-from flowmoth.io.logs.parser import LogParser, no_connections
+from flowmoth.io.logs.parser import LogParser
 from flowmoth.io.logs.zeek import ZeekJsonParser, ZeekTsvParser
 from flowmoth.io.sources import Source
 from flowmoth.io.tables.table import Table
@@ -35,7 +36,7 @@ _ESSENTIAL = {
 
 
 class OtherLogError(InputError):
-    """A sound log that lists something else than connections."""
+    """A sound log that lists nothing that is wanted."""
 
 
 class LogReader:
@@ -44,21 +45,22 @@ class LogReader:
     def __init__(self, format: Format, name: str, options: ReadOptions, tally: Tally):
         self.format = format
         self.parser = _PARSERS[format](Account(name, tally), options)
-        self._connections = 0
+        self._connections = self._records = 0
 
-    def feed(self, lines: bytes) -> pl.DataFrame:
+    def feed(self, lines: bytes) -> Events:
         if not lines:
-            return no_connections()
+            return Events()
         return self.counted(self.parser.feed(lines if lines.endswith(b"\n") else lines + b"\n"))
 
-    def flush(self) -> pl.DataFrame:
-        return self.counted(self.parser.flush())
+    def flush(self) -> Events:
+        return self.counted(Events.of({self.parser.held_log: self.parser.flush()}))
 
-    def counted(self, connections: pl.DataFrame) -> pl.DataFrame:
-        if connections.height and not self._connections:
-            self._warn_of_gaps(connections)
-        self._connections += connections.height
-        return connections
+    def counted(self, events: Events) -> Events:
+        if events.conn.height and not self._connections:
+            self._warn_of_gaps(events.conn)
+        self._connections += events.conn.height
+        self._records += len(events)
+        return events
 
     def _warn_of_gaps(self, connections: pl.DataFrame) -> None:
         """Without these fields the rules see little, and would report a clean network."""
@@ -71,11 +73,11 @@ class LogReader:
                 )
 
     def check(self, ended: bool = True) -> None:
-        """Raise InputError if the log gave no connection for a reason that will not pass."""
+        """Raise InputError if the log gave no record for a reason that will not pass."""
         parser, account = self.parser, self.parser.account
         if ended:
             parser.end()
-        if self._connections:
+        if self._records:
             return
         if parser.other_kind and (ended or not parser.is_mixed):
             raise OtherLogError(f"{account.name} is {parser.other_kind}")
@@ -87,8 +89,8 @@ class LogReader:
 
 def read_log(
     source: Source, format: Format, options: ReadOptions, tally: Tally
-) -> Iterator[pl.DataFrame]:
-    """Frames of `CONNECTION_SCHEMA`. What precedes a damaged spot comes before the InputError."""
+) -> Iterator[Events]:
+    """What precedes a damaged spot comes before the InputError."""
     if source.head.startswith(PARQUET_MAGIC):
         yield from read_typed(open_parquet(source), options, tally)
         return
@@ -102,8 +104,8 @@ def read_log(
     reader.check()
 
 
-def read_typed(table: Table, options: ReadOptions, tally: Tally) -> Iterator[pl.DataFrame]:
-    """The connections in a Parquet file or a data frame whose columns have Zeek's names."""
+def read_typed(table: Table, options: ReadOptions, tally: Tally) -> Iterator[Events]:
+    """The records in a Parquet file or a data frame whose columns have Zeek's names."""
     reader = LogReader("connections", table.name, options, tally)
     parser, keys = reader.parser, tuple(map(field_key, table.columns))
     assert isinstance(parser, ZeekTsvParser)
@@ -113,5 +115,5 @@ def read_typed(table: Table, options: ReadOptions, tally: Tally) -> Iterator[pl.
         columns = {key: pl.nth(place).cast(pl.String) for key, place in places.items()}
         frame = block.cells.select(**columns, line=pl.Series(block.lines))
         parser.account.read(frame.height)
-        yield reader.counted(parser.convert(Cells(frame, parser.account)))
+        yield reader.counted(Events.of({parser.log: parser.convert(Cells(frame, parser.account))}))
     reader.check()

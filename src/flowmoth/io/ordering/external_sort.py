@@ -1,19 +1,22 @@
-"""Putting the connections of files in order of their end, exactly and in bounded memory."""
+"""Putting the records of files in order of their end, exactly and in bounded memory."""
 
 import io
+import math
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 from typing import IO
 
 import numpy as np
 import polars as pl
 
-from flowmoth.core.events import END_TIME
+from flowmoth.core.events import Events, Log, record_times
+from flowmoth.core.parallel import read_ahead
 from flowmoth.errors import OutputError
+from flowmoth.io.ordering.interleaving import NAMING_LOGS, WRITING_DELAY
 
 Traffic = Iterator[tuple[pl.DataFrame, float]]
 """Frames of `CONNECTION_SCHEMA`, each with a clock: all that ended before it has been given."""
@@ -25,16 +28,12 @@ _BLOCKS_A_RUN = 64
 _MAX_RUNS = 48  # merged at once, each with one block in memory
 
 
-def end_times(connections: pl.DataFrame) -> np.ndarray:
-    return connections.select(END_TIME).to_series().to_numpy()
-
-
 def end_order(connections: pl.DataFrame) -> np.ndarray:
     """The positions of the rows by end time, and among ties by their columns from left to right.
 
     The order therefore depends on the records alone, and not on the order in which they came.
     """
-    ends = end_times(connections)
+    ends = record_times(connections)
     order = np.argsort(ends, kind="stable")
     ends = ends[order]
     same = ends[1:] == ends[:-1]
@@ -51,31 +50,85 @@ def by_end(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return rows[end_order(rows)]
 
 
-def sort_connections(
-    frames: Iterable[pl.DataFrame], run_rows: int = RUN_ROWS
-) -> Iterator[pl.DataFrame]:
-    """All the rows in `end_order`, in frames of at most `BATCH_ROWS`."""
-    # A second thread sorts one run while the next is read, and later merges ahead of the caller.
-    with ExitStack() as stack, ThreadPoolExecutor(1) as beside:
-        store = _Store(stack, block_rows=max(run_rows // _BLOCKS_A_RUN, 1))
-        writes: list[Future[list[_Block]]] = []
-        for rows in regrouped(frames, run_rows):
-            if writes:
-                writes[-1].result()
-            elif rows.height < run_rows:
-                yield from by_end([rows]).iter_slices(BATCH_ROWS)
-                return
-            writes.append(beside.submit(store.write_sorted, rows))
-            del rows
-        runs = [write.result() for write in writes]
+def sort_events(steps: Iterable[Events], run_rows: int = RUN_ROWS) -> Iterator[Events]:
+    """All the records, each log in `end_order`, in frames of at most `BATCH_ROWS`.
+
+    The other logs keep up with the connections. The clock is the end of the last connection.
+    """
+    # A second thread sorts one run while the next is read.
+    with ExitStack() as stack:
+        beside = stack.enter_context(ThreadPoolExecutor(1))
+        sorters: dict[Log, _Sorter] = defaultdict(lambda: _Sorter(stack, beside, run_rows))
+        try:
+            for events in steps:
+                for log, frame in events.logs():
+                    sorters[log].add(frame)
+        finally:
+            beside.shutdown()  # before the files that it writes are closed
+        connections = sorters.pop("conn").sorted() if "conn" in sorters else iter(())
+        others = {log: _Cursor(sorter.sorted()) for log, sorter in sorters.items()}
+        for frame in stack.enter_context(closing(read_ahead(connections))):
+            clock = float(record_times(frame[-1:])[0])
+            yield from _with_others(Events(conn=frame, clock=clock), clock, others)
+        yield from filter(len, _with_others(Events(), math.inf, others))
+
+
+def _with_others(step: Events, until: float, others: dict[Log, "_Cursor"]) -> Iterator[Events]:
+    """The step with the other logs' records up to a time. Those that it has no room for lead."""
+    while True:
+        taken = {
+            log: cursor.take(until + (WRITING_DELAY if log in NAMING_LOGS else 0.0))
+            for log, cursor in others.items()
+        }
+        if all(frame.height < BATCH_ROWS for frame in taken.values()):
+            yield Events.concat([Events.of(taken), step])
+            return
+        yield Events.of(taken)
+
+
+class _Cursor:
+    """Takes sorted records up to a time, at most `BATCH_ROWS` at once."""
+
+    def __init__(self, frames: Iterator[pl.DataFrame]):
+        self._frames = frames
+        self._rest = next(frames)
+
+    def take(self, until: float) -> pl.DataFrame:
+        if self._rest.height < BATCH_ROWS and (more := next(self._frames, None)) is not None:
+            self._rest = pl.concat([self._rest, more])
+        count = min(int(np.searchsorted(record_times(self._rest), until, "right")), BATCH_ROWS)
+        taken, self._rest = self._rest[:count], self._rest[count:]
+        return taken
+
+
+class _Sorter:
+    """The records of one log. They stay in memory as long as they are less than a run."""
+
+    def __init__(self, stack: ExitStack, beside: ThreadPoolExecutor, run_rows: int):
+        self._store = _Store(stack, block_rows=max(run_rows // _BLOCKS_A_RUN, 1))
+        self._beside = beside
+        self._run_rows = run_rows
+        self._held: list[pl.DataFrame] = []
+        self._writes: list[Future[list[_Block]]] = []
+
+    def add(self, frame: pl.DataFrame) -> None:
+        self._held.append(frame)
+        while sum(map(len, self._held)) >= self._run_rows:
+            rows = pl.concat(self._held)
+            self._held = [rows[self._run_rows :]]
+            if self._writes:
+                self._writes[-1].result()
+            run = rows[: self._run_rows]
+            self._writes.append(self._beside.submit(self._store.write_sorted, run))
+
+    def sorted(self) -> Iterator[pl.DataFrame]:
+        store, rest, self._held = self._store, by_end(self._held), []
+        if not self._writes:
+            return rest.iter_slices(BATCH_ROWS)
+        runs = [*(write.result() for write in self._writes), store.write([rest])]
         while len(runs) > _MAX_RUNS:
             runs = [*runs[_MAX_RUNS:], store.write(store.merged(runs[:_MAX_RUNS]))]
-        batches = regrouped(store.merged(runs), BATCH_ROWS)
-        advance = partial(next, batches, None)
-        ahead = beside.submit(advance)
-        while (batch := ahead.result()) is not None:
-            ahead = beside.submit(advance)
-            yield batch
+        return regrouped(store.merged(runs), BATCH_ROWS)
 
 
 def regrouped(frames: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
@@ -118,7 +171,7 @@ class _Store:
             return [self._append(rows) for rows in regrouped(frames, self._block_rows)]
         except OSError as error:
             raise OutputError(
-                f"cannot sort the connections in {tempfile.gettempdir()}: {error.strerror}; "
+                f"cannot sort the records in {tempfile.gettempdir()}: {error.strerror}; "
                 "set TMPDIR to a folder with more room"
             ) from error
 

@@ -8,9 +8,10 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
+from flowmoth.core.events import record_times
 from flowmoth.core.schema import CONNECTION_SCHEMA
 from flowmoth.core.tally import Tally
-from flowmoth.io.ordering.external_sort import BATCH_ROWS, Traffic, by_end, end_times
+from flowmoth.io.ordering.external_sort import BATCH_ROWS, Traffic, by_end
 
 REORDER_SECONDS = 330.0
 """In the log's own time. Zeek writes a TCP connection after 300 s of silence at the latest."""
@@ -50,7 +51,7 @@ class ReorderBuffer:
         """Take connections in. While a backlog is read, only a full buffer lets any out."""
         if connections.is_empty():
             return iter(())
-        ends, now = end_times(connections), self._seconds()
+        ends, now = record_times(connections), self._seconds()
         late = np.count_nonzero(ends < self._clock)
         self._tally.add("late", "connections that came after later ones were scored", int(late))
         self._present.see(ends, now)
@@ -148,5 +149,5 @@ def _after(moment: float) -> float:
 def _in_batches(rows: pl.DataFrame, before: float, clock: float) -> Traffic:
     *full, last = rows.iter_slices(BATCH_ROWS)
     for frame in full:
-        yield frame, max(before, float(end_times(frame[-1:])[0]))
+        yield frame, max(before, float(record_times(frame[-1:])[0]))
     yield last, clock

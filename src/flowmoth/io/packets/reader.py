@@ -67,6 +67,11 @@ class CaptureSeries:
         self._meter: Meter | None = None
         self._start = math.nan
 
+    @property
+    def latest(self) -> float:
+        """The time of the last packet."""
+        return self._meter.latest if self._meter and self._meter.packets else -math.inf
+
     def read(self, source: Source, start: float = math.nan) -> Iterator[Events]:
         """The connections that end during a capture whose `start_time` is `start`."""
         walker, meter = _walker(source), self._meter

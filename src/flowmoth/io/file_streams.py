@@ -1,0 +1,133 @@
+"""Each log file, and each series of captures, as a stream of events with the time of its start."""
+
+import math
+import re
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+import numpy as np
+
+from flowmoth.core.events import Events, record_times
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Tally
+from flowmoth.errors import InputError
+from flowmoth.io.formats import PARQUET_MAGIC, Format, detect_format
+from flowmoth.io.logs.reader import LOG_FORMATS, LogReader, OtherLogError, read_log
+from flowmoth.io.ordering.interleaving import WRITING_DELAY, Stream
+from flowmoth.io.sources import Source
+
+_PEEK_BYTES = 16 << 10
+_ZEEK_TIME = re.compile(rb'^(?:\{"ts":)?(\d{1,10}\.\d+)[\t,]', re.MULTILINE)
+_JITTER = 0.001  # seconds by which a capture may begin before the last one ended
+_MOST_OVERLAPPING = 64
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the streams of one input share. Whatever keeps a file from its end joins `problems`."""
+
+    options: ReadOptions
+    tally: Tally
+    stop: threading.Event | None = None
+    problems: list[InputError] = field(default_factory=list)
+
+    def streams(self, sources: Sequence[Source]) -> list[Stream]:
+        """In order of their names, so that the order in which they were given does not matter."""
+        waiting = capture_starts(sources)
+        return [
+            Stream(waiting[source] + _JITTER, self._series(source, waiting))
+            if source in waiting
+            else self._alone(source, peek=len(sources) > 1)
+            for source in sorted(sources, key=lambda source: source.name)
+        ]
+
+    def _alone(self, source: Source, peek: bool) -> Stream:
+        format = detect_format(source)
+        if format not in LOG_FORMATS:
+            from flowmoth.io.packets.reader import read_capture
+
+            steps = read_capture(source, self.tally, self.stop)
+            return Stream(-math.inf, self._guarded(steps, source))
+        start = _log_start(source, format) if peek else -math.inf
+        steps = read_log(source, format, self.options, self.tally)
+        return Stream(start - 2 * WRITING_DELAY, self._guarded(steps, source))
+
+    def _series(self, first: Source, waiting: dict[Source, float]) -> Iterator[Events]:
+        """A capture and those that carry it on. One that overlaps it has begun by its end."""
+        if first not in waiting:
+            return
+        from flowmoth.io.packets.reader import CaptureSeries
+
+        series = CaptureSeries(self.tally, self.stop)
+        source: Source | None = first
+        while source is not None:
+            last, later = source, _later(source, waiting)
+            yield from self._guarded(series.read(source, waiting.pop(source)), source)
+            yield Events(clock=series.latest)
+            source = next((one for one in later if one in waiting), None)
+        yield from self._guarded(series.finish(), last)
+
+    def _guarded(self, steps: Iterable[Events], source: Source) -> Iterator[Events]:
+        try:
+            for events in steps:
+                wanted = {log: frame for log, frame in events.logs() if self.options.wants(log)}
+                yield Events.of(wanted, events.clock)
+        except InputError as error:
+            named = isinstance(error, OtherLogError) or source.name in str(error)
+            self.problems.append(error if named else InputError(f"{source.name}: {error}"))
+
+
+def capture_starts(sources: Sequence[Source]) -> dict[Source, float]:
+    """When each capture file begins. One that does not show it is read alone, like a log.
+
+    Each folder's come by time: tcpdump's names put dump10 before dump2, and wrap around.
+    """
+    starts = {}
+    for source in sources:
+        with suppress(InputError):
+            if not source.is_pipe and detect_format(source) not in LOG_FORMATS:
+                from flowmoth.io.packets.reader import start_time
+
+                starts[source] = start_time(source)
+    timed = [source for source, start in starts.items() if not math.isnan(start)]
+    timed.sort(key=lambda source: (_folder(source), starts[source], source.name))
+    return {source: starts[source] for source in timed}
+
+
+def _folder(source: Source) -> PurePath:
+    return PurePath(source.name).parent
+
+
+def _later(source: Source, waiting: dict[Source, float]) -> list[Source]:
+    """The captures that may carry this one on: those of its folder, and the next folder's first."""
+    order, folder = list(waiting), _folder(source)
+    after = order[order.index(source) + 1 :][:_MOST_OVERLAPPING]
+    own = sum(_folder(one) == folder for one in after)
+    return after[: own + 1]
+
+
+def _log_start(source: Source, format: Format) -> float:
+    """The time of a log's first records, of which a few may be long connections or stray."""
+    head = source.head[:_PEEK_BYTES]
+    times = [float(time) for time in _ZEEK_TIME.findall(head)] if "zeek" in format else []
+    if not times and not head.startswith(PARQUET_MAGIC):
+        with suppress(InputError):
+            reader = LogReader(format, source.name, ReadOptions(), _Unheard())
+            lines = head[: head.rfind(b"\n") + 1].decode("utf-8-sig", errors="replace")
+            first = reader.feed(lines.replace("\r", "").encode())
+            logs = Events.concat([first, reader.flush()]).logs()
+            times = [time for _, frame in logs for time in record_times(frame)]
+    return float(np.sort(times)[len(times) // 4]) if times else -math.inf
+
+
+class _Unheard(Tally):
+    """For lines that will be read again."""
+
+    def warn(self, text: str) -> None:
+        pass
+
+    def lose(self, text: str) -> None:
+        pass

@@ -1,0 +1,249 @@
+"""Deduplication: a record that was read twice, exported twice or seen by two sensors counts once.
+
+Records are *alike* if they have the same ends and, in logs other than conn, the same content. A
+*burst* is a series of alike records with no gap of over `CLOCK_SECONDS`. Between sources they are
+matched one to one, so a burst keeps as many records as any one source has of it, and a flood or
+a retry stays whole.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+import polars as pl
+
+from flowmoth.core.events import Events, Log
+from flowmoth.core.tally import Tally
+from flowmoth.io.ordering.interleaving import NAMING_LOGS, SOURCE
+
+CLOCK_SECONDS = 2.0
+"""The most by which two sensors' times for one record may differ."""
+REMEMBERED_ROWS = 2_000_000
+"""Of each log. A copy that comes further behind its original is not noticed."""
+MAX_EXPORTS = 8
+"""More alike records than this, in one moment of one source, are a flood."""
+
+_MOMENT_SECONDS = 0.05  # no client retries sooner
+_TELLING_MATCHES = 5
+_BLOCK_ROWS = 50_000
+_ENDS = ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p")
+_ALIKE_IN: dict[Log, tuple[str, ...]] = {
+    "conn": ("proto",),
+    "open_conn": ("proto", "duration"),
+    "dns": ("query", "qtype_name"),
+    "ssl": ("server_name",),
+    "http": ("method", "host", "uri"),
+    "ssh": (),
+    "alert": ("signature_id",),
+}
+_SIZES = ("orig_pkts", "resp_pkts", "orig_bytes", "resp_bytes")
+_IS_FINE = pl.col("ts") != pl.col("ts").floor()
+"""Whether the clock shows parts of a second."""
+
+
+class Copies:
+    """Drops the copies from a stream. Records without a `SOURCE` column are all of one source."""
+
+    def __init__(self, tally: Tally, remembered_rows: int = REMEMBERED_ROWS):
+        self._tally = tally
+        self._seen: dict[Log, _Memory] = defaultdict(lambda: _Memory(remembered_rows))
+        self._same_clock: set[tuple[int, int]] = set()
+        self._same_link: set[tuple[int, int]] = set()
+
+    def originals(self, events: Events) -> Events:
+        # Names first: of a connection's copies, the one whose uid has a name is kept.
+        logs = sorted(events.logs(), key=lambda pair: pair[0] not in NAMING_LOGS)
+        return Events.of({log: self.originals_of(log, frame) for log, frame in logs}, events.clock)
+
+    def originals_of(self, log: Log, records: pl.DataFrame) -> pl.DataFrame:
+        prints = _fingerprints(log, records)
+        records = records.drop(SOURCE, strict=False)
+        suspects = _bursts(prints, self._seen[log].alike(prints))
+        kept = np.ones(records.height, bool)
+        if suspects.height:
+            kept[self._copies(log, suspects).drop_nulls().to_numpy()] = False
+        self._seen[log].add(prints.with_columns(kept=kept))
+        if kept.all():
+            return records
+        self._tally.add("skipped", "copies of other records", int((~kept).sum()))
+        return records.filter(kept)
+
+    def _copies(self, log: Log, suspects: pl.DataFrame) -> pl.Series:
+        """The `row` of each copy, which is null for one of an earlier step."""
+        repeated = suspects.select(_is_repeated_by_its_source(log)).to_series()
+        copies, rest = suspects["row"].filter(repeated), suspects.filter(~repeated)
+        rest = rest.filter(pl.col(SOURCE).min().over("burst") != pl.col(SOURCE).max().over("burst"))
+        if rest.is_empty():
+            return copies
+        rest = rest.with_columns(
+            is_named=pl.col("uid").is_in(self._named().implode()) if log == "conn" else False,
+            is_sure=pl.col("is_no_retry")
+            & (pl.len().over("burst", SOURCE) == 1).all().over("burst"),
+        )
+        sure = pl.col("is_sure") | _IS_FINE | (pl.col("uid") == pl.col("first_uid"))
+        exact = self._matched(log, rest, ["burst", "ts"], SOURCE, sure, self._same_clock)
+        # Sources that agree on a time share a clock, so their other records are distinct.
+        rest = exact.with_columns(
+            clock=pl.when("is_copy")
+            .then("first_source")
+            .otherwise(SOURCE)
+            .min()
+            .over("burst", SOURCE)
+        ).filter(~pl.col("is_copy"))
+        near = self._matched(log, rest, ["burst"], "clock", pl.col("is_sure"), self._same_link)
+        return pl.concat([copies, *(found.filter("is_copy")["row"] for found in (exact, near))])
+
+    def _matched(
+        self,
+        log: Log,
+        rows: pl.DataFrame,
+        group: list[str],
+        side: str,
+        sure: pl.Expr,
+        proven: set[tuple[int, int]],
+    ) -> pl.DataFrame:
+        """Match the n-th record of each `side` in a `group`, and add whether each `is_copy`.
+
+        A retry across a rotation would match too. So the two sources must be `proven` to overlap:
+        by one match that is `sure`, or by matches at several times for most records of either.
+        """
+        turn = pl.int_range(pl.len()).over(*group, side)
+        preferred = [pl.col("row").is_not_null(), ~pl.col("kept"), ~pl.col("is_named"), SOURCE]
+        firsts = {f"first_{name}": pl.col(name).first() for name in (SOURCE, "ts", "uid")}
+        rows = (
+            rows.sort("burst", "ts", maintain_order=True)
+            .with_columns(twins=pl.struct(*group, turn).hash())
+            .sort(preferred, maintain_order=True)
+            .with_columns(**{name: first.over("twins") for name, first in firsts.items()})
+        )
+        is_near = (pl.col("ts") - pl.col("first_ts")).abs() <= CLOCK_SECONDS
+        is_match = ~pl.col("twins").is_first_distinct() & is_near
+        rows = rows.with_columns(is_match=is_match)
+        moment = pl.struct("key", pl.col("ts") // CLOCK_SECONDS).hash()
+        evidence = rows.filter("is_match").group_by(SOURCE, "first_source")
+        counts = self._seen[log].latest_counts
+        for one, other, is_sure, matches, moments in evidence.agg(
+            sure=sure.any(), matches=pl.len(), moments=moment.n_unique()
+        ).rows():
+            most = 2 * matches >= min(counts.get(one, np.inf), counts.get(other, np.inf))
+            if is_sure or (most and moments >= _TELLING_MATCHES):
+                proven |= {(one, other), (other, one)}
+        pair = pl.col(SOURCE).cast(pl.Int64) * (1 << 32) + pl.col("first_source")
+        believed = pair.is_in([(one << 32) + other for one, other in proven])
+        return rows.with_columns(is_copy=pl.col("is_match") & believed)
+
+    def _named(self) -> pl.Series:
+        """The uids that recent ssl and http records have."""
+        blocks = [block for log in NAMING_LOGS for block in self._seen[log].recent()]
+        uids = [block["uid"].filter(block["kept"]) for block in blocks]
+        return pl.concat(uids) if uids else pl.Series(dtype=pl.UInt64)
+
+
+def _fingerprints(log: Log, records: pl.DataFrame) -> pl.DataFrame:
+    """As much of each record as is needed to tell a copy."""
+    has_ports = pl.col("id.orig_p").is_not_null()
+    is_connection = "duration" in records.columns
+    if is_connection:
+        # UDP that comes again so soon continues its connection. TCP is retried only if it failed.
+        had_effect = (pl.col("proto") == "udp") | ((pl.col("proto") == "tcp") & _answered())
+    else:
+        had_effect = pl.col("rcode_name").is_not_null() if log == "dns" else pl.lit(True)
+    return records.select(
+        "ts",
+        key=_hash((*_ENDS, *_ALIKE_IN[log])),
+        source=SOURCE if SOURCE in records.columns else pl.lit(0, pl.Int32),
+        uid=pl.when(pl.col("uid").is_not_null()).then(pl.col("uid").hash()),
+        sizes=(_hash(_SIZES) if is_connection else pl.lit(0, pl.UInt64)).cast(
+            pl.UInt32, wrap_numerical=True
+        ),
+        duration=(pl.col("duration").fill_null(0) if is_connection else pl.lit(0)).cast(pl.Float32),
+        has_ports=has_ports,
+        is_tcp=pl.col("proto").eq_missing("tcp"),
+        is_no_retry=(has_ports & had_effect).fill_null(False),
+    )
+
+
+def _answered() -> pl.Expr:
+    return (pl.col("resp_bytes") > 0) & (pl.col("orig_bytes") > 0)
+
+
+def _hash(names: tuple[str, ...]) -> pl.Expr:
+    return pl.struct(names).hash()
+
+
+def _bursts(prints: pl.DataFrame, earlier: list[pl.DataFrame]) -> pl.DataFrame:
+    """The records in bursts of two or more, by time. The new ones have their `row`."""
+    new = prints.with_columns(kept=True, row=pl.int_range(pl.len()))
+    rows = pl.concat([*earlier, new], how="diagonal") if earlier else new
+    rows = rows.filter(rows["key"].is_duplicated())
+    if rows.is_empty():
+        return rows
+    rows = rows.sort("key", "ts", maintain_order=True)
+    keys, times = rows["key"].to_numpy(), rows["ts"].to_numpy()
+    continues = np.r_[False, (keys[1:] == keys[:-1]) & (np.diff(times) <= CLOCK_SECONDS)]
+    in_burst = continues | np.r_[continues[1:], False]
+    return rows.with_columns(burst=np.cumsum(~continues)).filter(in_burst)
+
+
+def _is_repeated_by_its_source(log: Log) -> pl.Expr:
+    """Whether a source lists a record again, as when two exporters send to one collector."""
+    uid, span = pl.col("uid"), pl.col("ts").max() - pl.col("ts").min()
+    at_once = span <= _MOMENT_SECONDS
+    if log in ("conn", "open_conn"):
+        again = (
+            uid.is_not_null()
+            & ~pl.struct("burst", SOURCE, "ts", "uid", "sizes").is_first_distinct()
+        )
+        # A meter tracks one connection on a pair of ports, so those that overlap had two meters.
+        # Argus is an exception: it makes a flow of each DNS query.
+        overlap = _IS_FINE.any() & (span < pl.col("duration").min()) & (span <= CLOCK_SECONDS)
+        without_ids = (span == 0) | (pl.col("is_tcp").all() & (overlap | at_once))
+        is_one = pl.when(uid.count() > 0).then(overlap).otherwise(without_ids)
+    else:
+        # Under one uid, Zeek gives the same time to requests that came together.
+        again, is_one = pl.lit(False), _IS_FINE.any() & at_once & (uid.n_unique() == pl.len())
+    is_one &= (
+        (pl.len() <= MAX_EXPORTS) & pl.col("has_ports").all() & (pl.col("sizes").n_unique() == 1)
+    )
+    later = ~pl.struct("burst", SOURCE).is_first_distinct()
+    return again | (is_one.over("burst", SOURCE) & later)
+
+
+class _Memory:
+    """The fingerprints of one log's latest records, copies too, in blocks."""
+
+    def __init__(self, most_rows: int):
+        self._most_rows = most_rows
+        self._blocks: list[tuple[pl.DataFrame, float]] = []
+        """Each with its latest time."""
+        self._prints = pl.DataFrame()
+
+    @property
+    def latest_counts(self) -> dict[int, int]:
+        """How many records each source had in the step at hand."""
+        return dict(self._prints[SOURCE].value_counts().rows())
+
+    def recent(self) -> list[pl.DataFrame]:
+        return [block for block, _ in self._blocks[-4:]]
+
+    def alike(self, prints: pl.DataFrame) -> list[pl.DataFrame]:
+        """The remembered records that may be in a burst with one of these."""
+        self._prints = prints
+        found, times = [], prints["ts"].to_numpy()
+        for block, latest in self._blocks:
+            early = times <= latest + CLOCK_SECONDS
+            if not early.any():
+                continue
+            asking = prints.select("key", "ts").filter(early)
+            block = block.filter(block["key"].is_in(asking["key"].implode()))
+            if block.height:
+                since = asking.group_by("key").agg(since=pl.min("ts") - 2 * CLOCK_SECONDS)
+                block = block.join(since, "key", maintain_order="left")
+                found.append(block.filter(pl.col("ts") >= pl.col("since")).drop("since"))
+        return found
+
+    def add(self, prints: pl.DataFrame) -> None:
+        if self._blocks and self._blocks[-1][0].height < _BLOCK_ROWS:
+            prints = pl.concat([self._blocks.pop()[0], prints], rechunk=True)
+        self._blocks.append((prints, float(prints["ts"].to_numpy().max(initial=-np.inf))))
+        while sum(block.height for block, _ in self._blocks[1:]) >= self._most_rows:
+            del self._blocks[0]
