@@ -27,6 +27,7 @@ from flowmoth.io.packets.frames import DamageError
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek
+from tests import sensors
 from tests.io.packets import traces
 
 _HANG_SECONDS = 300  # the first case may have to compile
@@ -119,6 +120,10 @@ def _eve() -> bytes:
     return "".join(json.dumps(event(flow), separators=",:") + "\n" for flow in _flows()).encode()
 
 
+def _logged(format: str) -> bytes:
+    return sensors.WRITERS[format](sensors.packets(_office())).encode()
+
+
 def _linked_packets() -> list[tuple[int, bytes]]:
     raw = [packet for _, packet in traces.dialogue("S sa A A10 a20 FA fa A S ra")]
     for hosts in ((traces.CLIENT, traces.SERVER), (traces.CLIENT6, traces.SERVER6)):
@@ -176,6 +181,10 @@ TARGETS = {
     "eve": Target(_eve),
     "argus": Target(_argus),
     "nfdump": Target(_nfdump),
+    "firewall": Target(lambda: _logged("firewall")),
+    "nfdump-json": Target(lambda: _logged("nfdump-json")),
+    "aws": Target(lambda: _logged("aws-flags")),
+    "azure": Target(lambda: _logged("azure")),
 }
 
 

@@ -32,13 +32,13 @@ def test_formats_are_known_by_content(tmp_path, content, expected):
 @pytest.mark.parametrize(
     ("content", "what"),
     [
-        (b"\x28\xb5\x2f\xfd\0", "zstd -dc"),
+        (b"\x04\x22\x4d\x18\0", "lz4 -dc"),
         (b"\xd0\xcf\x11\xe0\0", "save it as plain xlsx"),
         (b"<!DOCTYPE html><title>404</title>", "failed download"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (b"a.csv".ljust(257, b"\0") + b"ustar\0", "tar archive"),
+        (b"a.csv".ljust(257, b"\0") + b"ustar\0", "archive inside an archive"),
         ("size,label\n".encode("utf-16-le"), "UTF-16 without a byte-order mark"),
-        (b'{"name": 1}', "neither a Zeek log nor"),
+        (b'{"name": 1}', "no log of Zeek, Suricata"),
         (b"\x7fELF\2\1\1\0\0", "its content is binary"),
     ],
 )

@@ -1,6 +1,7 @@
 import gzip
 import io
 import sys
+import tarfile
 import zipfile
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.discovery import find_sources
+from flowmoth.io.sources import zstd
 
 
 def contents(sources):
@@ -30,6 +32,36 @@ def test_members_of_a_zip_are_decompressed_in_turn(tmp_path):
     sources = find_sources(path, Tally())
     assert contents(sources) == [b"first", b"second"]
     assert sources[0].name == f"{path}:1.txt"
+
+
+def tarred(files):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as archive:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    return data.getvalue()
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd.compress])
+@pytest.mark.parametrize("piped", [False, True])
+def test_a_tar_archive_is_read_as_its_folder_would_be(tmp_path, monkeypatch, pack, piped):
+    second = zstd.compress(b"sec") + zstd.compress(b"ond")
+    files = {"./a/2.zst": second, "./a/1": b"first", "./a/stderr.log": b"", "./a/._1": b"\0"}
+    (path := tmp_path / "logs").write_bytes(pack(tarred(files)))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
+    sources = find_sources("-" if piped else path, tally := Tally())
+    assert contents(sources) == [b"first", b"second"]
+    assert not tally.partial
+
+
+@pytest.mark.parametrize(
+    "data", [tarred({"a": b"x" * 2000})[:1500], zstd.compress(b"abc" * 9)[:-3]]
+)
+def test_a_cut_tar_or_zstd_file_is_an_error(tmp_path, data):
+    (path := tmp_path / "cut").write_bytes(data)
+    with pytest.raises(InputError, match="cut short"):
+        contents(find_sources(path, Tally()))
 
 
 def test_looking_at_the_head_of_standard_input_consumes_nothing(monkeypatch):

@@ -22,7 +22,7 @@ T = TypeVar("T")
 def find_sources(
     inputs: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], tally: Tally
 ) -> list[Source]:
-    """The files behind paths, folders, zip archives and `-`, in the order given and then by name.
+    """The files behind paths, folders, archives and `-`, in the order given and then by name.
 
     A path that does not exist is an error. Files that are empty or cannot be opened are treated
     as `each_readable` describes.

@@ -1,13 +1,14 @@
 """Which format a source holds, judged by its content alone."""
 
 import re
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from typing import Literal, get_args
+from weakref import WeakKeyDictionary
 
 import polars as pl
 
 from flowmoth.errors import InputError
-from flowmoth.io.sources import ZIP_MAGIC, Source
+from flowmoth.io.sources import ZIP_MAGIC, Source, is_tar
 from flowmoth.io.text import utf8_lines
 
 Format = Literal[
@@ -18,6 +19,9 @@ Format = Literal[
     "eve",
     "argus",
     "nfdump",
+    "nfdump-json",
+    "aws",
+    "azure",
     "connections",
     "csv",
     "arff",
@@ -25,9 +29,7 @@ Format = Literal[
     "xlsx",
 ]
 
-TRAFFIC_FORMATS = frozenset(
-    {"pcap", "pcapng", "zeek-tsv", "zeek-json", "eve", "argus", "nfdump", "connections"}
-)
+TRAFFIC_FORMATS = frozenset(get_args(Format)) - {"csv", "arff", "parquet", "xlsx"}
 PARQUET_MAGIC = b"PAR1"
 
 # Microsecond, nanosecond and Kuznetzov's patched captures, in either byte order.
@@ -41,13 +43,11 @@ _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 # NUL alone is no proof: exports from fixed-width fields pad text with it.
 _BINARY = re.compile(rb"\A\0|\0.*[\1-\10\16-\31]|[\1-\10\16-\31].*\0", re.DOTALL)
 _UNSUPPORTED = {
-    rb"\x28\xb5\x2f\xfd": "compressed with zstd: pipe it through `zstd -dc`",
     rb"\x04\x22\x4d\x18": "compressed with LZ4: pipe it through `lz4 -dc`",
     rb"7z\xbc\xaf|Rar!\x1a": "a 7-Zip or RAR archive: unpack it first",
-    rb"(?s).{257}ustar[\0 ]": "a tar archive: unpack it and give the folder",
-    rb"\x1f\x8b|\xfd7zXZ": "compressed twice: unpack it once",
+    rb"\x1f\x8b|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed twice: unpack it once",
     rb"\xd0\xcf\x11\xe0": "an xls or password-protected workbook: save it as plain xlsx or CSV",
-    rb"\x0c\xa5[\1\2]\0": "a binary nfcapd file: convert it with `nfdump -r FILE -o csv`",
+    rb"\x0c\xa5[\1\2]\0": "a binary nfcapd file: convert it with `nfdump -R FOLDER -o json`",
     rb"(?:[ -~]\0){8}|(?:\0[ -~]){8}": "UTF-16 without a byte-order mark: save it as UTF-8",
     rb"[-+\d.]+(?: \d+:[-+\d.eE]+){2}": "in LIBSVM's sparse format: save it as CSV",
     rb"%PDF-": "a PDF document",
@@ -59,21 +59,39 @@ _HEADERS: tuple[tuple[Format, set[str]], ...] = (
     ("nfdump", {"ts", "sa", "da"}),
     ("nfdump", {"firstseen", "srcaddr", "dstaddr"}),
     ("argus", {"starttime", "srcaddr", "dstaddr"}),
+    ("aws", {"start", "srcaddr", "dstaddr"}),
+    ("aws", {"start", "pkt_srcaddr", "pkt_dstaddr"}),
 )
+_JSON_KEYS: dict[Format, str] = {
+    "eve": "event_type",
+    "azure": "flowTuples|flowLogVersion",
+    "nfdump-json": "src[46]_addr|export_sysid",
+    "zeek-json": "ts|_path|id[._]orig_h",
+}
+_AWS_WITHOUT_HEADER = re.compile(r"\s*(\d{4}-\S+ )?2 \w+ eni-\w+( +\S+){11} *$", re.MULTILINE)
+_AWS_CUSTOM = re.compile(r".*\beni-[0-9a-f]{8,17} .*\b(ACCEPT|REJECT|NODATA)\b")
 _HEADER_LINES = 30
+_detected: WeakKeyDictionary[Source, Format] = WeakKeyDictionary()
 
 
 def detect_format(source: Source) -> Format:
     """The format of a source. Text that is nothing else is `csv`, whatever its delimiter."""
+    if source not in _detected:
+        _detected[source] = _format_of(source)
+    return _detected[source]
+
+
+def _format_of(source: Source) -> Format:
     head = source.head
     if head.startswith(_PCAP_MAGIC):
         return "pcap"
     if head.startswith(_PCAPNG_MAGIC) and b"\0" in head[:24]:
         return "pcapng"
     if head.startswith(PARQUET_MAGIC) and b"\0" in head:
-        return "connections" if _by_names(parquet_schema(source)) == "connections" else "parquet"
-    if head.startswith(ZIP_MAGIC):
-        if source.member is not None and source.members()[0].member is not None:
+        found = _by_names(parquet_schema(source))
+        return found if found in ("connections", "aws") else "parquet"
+    if head.startswith(ZIP_MAGIC) or is_tar(head):
+        if is_tar(head) or (source.member is not None and source.members()[0].member is not None):
             raise InputError(f"{source.name} is an archive inside an archive: unpack it first")
         return "xlsx"
     for pattern, what in _UNSUPPORTED.items():
@@ -84,6 +102,13 @@ def detect_format(source: Source) -> Format:
             f"{source.name} is not a capture, a connection log or a table: its content is binary"
         )
     return _text_format(next(utf8_lines([head], source.name), b"").decode(), source.name)
+
+
+def text_chunks(source: Source, format: Format) -> Iterator[bytes]:
+    """Runs of whole lines. Azure writes a whole file on one, which is broken between strings."""
+    if format != "azure":
+        return source.text_chunks()
+    return utf8_lines((b'",\n"'.join(c.rsplit(b'","', 1)) for c in source.chunks()), source.name)
 
 
 def parquet_schema(source: Source) -> dict[str, pl.DataType]:
@@ -100,11 +125,14 @@ def _text_format(text: str, name: str) -> Format:
     if re.search(r"^[ \t]*@(relation|attribute)\s", text, re.MULTILINE | re.IGNORECASE):
         return "arff"
     if re.match(r'[\s\[]*\{\s*"', text):
-        if re.search(r'"event_type\\?"\s*:', text):
-            return "eve"
-        if re.search(r'"(ts|_path|id[._]orig_h)\\?"\s*:', text):
-            return "zeek-json"
-        raise InputError(f"{name} is JSON, but neither a Zeek log nor Suricata's EVE log")
+        for format, keys in _JSON_KEYS.items():
+            if re.search(rf'"({keys})\\?"\s*:', text):
+                return format
+        raise InputError(f"{name} is JSON, but no log of Zeek, Suricata, nfdump or Azure")
+    if _AWS_WITHOUT_HEADER.match(text):
+        return "aws"
+    if _AWS_CUSTOM.match(text[:2000]):
+        raise InputError(f"{name} is a VPC flow log in a custom format: put its field names first")
     for line in text.split("\n", _HEADER_LINES)[:_HEADER_LINES]:
         if found := _by_names(re.findall(r"[\w.]+", line)):
             return found
@@ -112,5 +140,5 @@ def _text_format(text: str, name: str) -> Format:
 
 
 def _by_names(names: Iterable[str]) -> Format | None:
-    given = {name.strip().casefold().replace(".", "_") for name in names}
+    given = {name.strip().casefold().replace(".", "_").replace("-", "_") for name in names}
     return next((found for found, needed in _HEADERS if needed <= given), None)

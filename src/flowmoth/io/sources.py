@@ -1,4 +1,4 @@
-"""Files, zip members and standard input, each as a stream of decompressed bytes."""
+"""Files, members of archives and standard input, each as a stream of decompressed bytes."""
 
 import bz2
 import gzip
@@ -8,18 +8,24 @@ import os
 import select
 import shutil
 import sys
+import tarfile
 import tempfile
 import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from flowmoth.errors import InputError
 from flowmoth.io.text import utf8_lines
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 CHUNK_BYTES = 4 << 20
 HEAD_BYTES = 64 << 10
@@ -28,17 +34,28 @@ ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\x00": lzma.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+    b"\x50\x2a\x4d\x18": zstd.open,  # pzstd starts with a frame to be skipped
     **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
 }
 _MAGIC_BYTES = max(map(len, _DECOMPRESSORS))
 # zipfile raises RuntimeError for a password or an unknown compression method.
-_READ_ERRORS = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_READ_ERRORS = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    zlib.error,
+    lzma.LZMAError,
+    zstd.ZstdError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+)
 _PAUSE_SECONDS = 0.05
 CLUTTER = (".", "~$", "__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 class Source:
-    """One file, zip member or pipe. Its methods raise InputError when it cannot be read.
+    """One file, archive member or pipe. Its methods raise InputError when it cannot be read.
 
     A file can be read any number of times, a pipe once. Looking at `head` consumes nothing.
     """
@@ -47,7 +64,7 @@ class Source:
         self.path = path
         """None for standard input."""
         self.member = member
-        """The name inside the zip archive at `path`."""
+        """The name inside the zip or tar archive at `path`."""
         self.name = name or ("standard input" if path is None else str(path))
         self.is_pipe = path is None or not path.is_file()
         self._pipe: Iterator[bytes] | None = None
@@ -131,16 +148,19 @@ class Source:
         return copy
 
     def members(self) -> list["Source"]:
-        """The files inside a zip archive. Anything else, a workbook included, stands for itself."""
-        if not self.head.startswith(ZIP_MAGIC):
+        """The files inside a zip or tar archive. Anything else, even a workbook, is its own."""
+        head = self.head
+        if not (head.startswith(ZIP_MAGIC) or is_tar(head)):
             return [self]
         plain = self.on_disk()
-        with self._explained(), zipfile.ZipFile(str(plain.path)) as archive:
-            names = sorted({entry.filename for entry in archive.infolist() if not entry.is_dir()})
-        if "xl/workbook.xml" in names:
+        with self._explained():
+            sizes = _member_sizes(Path(str(plain.path)), is_tar(head))
+        if "xl/workbook.xml" in sizes:
             return [plain]
-        if "mimetype" in names:
+        if "mimetype" in sizes:
             raise InputError(f"{self.name} is an OpenDocument file: save it as xlsx or CSV")
+        # Zeek leaves an empty stderr.log in every folder.
+        names = sorted([name for name, size in sizes.items() if size] or sizes)
         members = [
             Source(plain.path, name, f"{self.name}:{name}")
             for name in names
@@ -165,9 +185,13 @@ class Source:
     def _open_stored(self, stack: ExitStack) -> Any:
         if self.path is None:
             return _standard_input(stack)
+        file = stack.enter_context(self.path.open("rb"))
         if self.member is None:
-            return stack.enter_context(self.path.open("rb"))
-        archive = stack.enter_context(zipfile.ZipFile(self.path))
+            return file
+        if is_tar(file.peek(tarfile.BLOCKSIZE)):
+            tar = stack.enter_context(tarfile.TarFile(fileobj=file))
+            return tar.extractfile(_tar_entries(self.path, self.path.stat())[self.member])
+        archive = stack.enter_context(zipfile.ZipFile(file))
         return stack.enter_context(archive.open(self.member))
 
     @contextmanager
@@ -197,6 +221,24 @@ class _ChunkStream(io.RawIOBase):
         size = min(len(buffer), len(self._rest))
         buffer[:size], self._rest = self._rest[:size], self._rest[size:]
         return size
+
+
+def is_tar(head: bytes) -> bool:
+    return head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]
+
+
+def _member_sizes(path: Path, tar: bool) -> dict[str, int]:
+    if tar:
+        return {name: entry.size for name, entry in _tar_entries(path, path.stat()).items()}
+    with zipfile.ZipFile(path) as archive:
+        return {one.filename: one.file_size for one in archive.infolist() if not one.is_dir()}
+
+
+@lru_cache(maxsize=8)
+def _tar_entries(path: Path, version: os.stat_result) -> dict[str, tarfile.TarInfo]:
+    """A tar archive has no index, and is too slow to walk for each of its files."""
+    with tarfile.TarFile(path) as archive:
+        return {entry.name: entry for entry in archive if entry.isfile()}
 
 
 def _standard_input(stack: ExitStack) -> Any:

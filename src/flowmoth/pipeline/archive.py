@@ -155,6 +155,7 @@ def _merge(part: Tally, tally: Tally) -> None:
     for text in part.losses:
         tally.lose(text)
     tally.unreadable += part.unreadable
+    tally.lacking = part.lacking | tally.lacking
 
 
 @dataclass(frozen=True)

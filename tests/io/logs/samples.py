@@ -119,7 +119,42 @@ ARGUS_REPORTS = ARGUS_HEADER + "".join(
         (1700, 0.5, "tcp", 40000, "PA_PA"),
     )
 )
+AWS_HEADER = (
+    "version account-id interface-id srcaddr dstaddr srcport dstport protocol packets bytes "
+    "start end action log-status\n"
+)
+AWS_ROWS = "".join(
+    f"2 123456789012 eni-0000000{row}\n"
+    for row in (
+        "a 10.0.0.2 10.0.0.1 8443 40000 6 5 2200 1700000000 1700000058 ACCEPT OK",
+        "a 10.0.0.1 10.0.0.2 40000 8443 6 6 1240 1700000000 1700000058 ACCEPT OK",
+        "b 10.0.0.1 10.0.0.2 40000 8443 6 6 1240 1699999980 1700000039 ACCEPT OK",
+        "b 10.0.0.2 10.0.0.1 8443 40000 6 5 2200 1699999980 1700000039 ACCEPT OK",
+        "a 203.0.113.9 10.0.0.1 40001 22 6 6 4000 1700000010 1700000058 REJECT OK",
+        "a - - - - - - - 1700000060 1700000118 - NODATA",
+        "a 203.0.113.9 10.0.0.1 0 0 1 2 168 1700000020 1700000058 ACCEPT OK",
+        "a 10.0.0.1 203.0.113.9 0 0 1 2 168 1700000020 1700000058 ACCEPT OK",
+    )
+)
+
+
+def azure(*tuples, **options):
+    groups = [{"rule": "Allow", "flowTuples": tuples}]
+    record = {"time": "2023-11-14T22:14:00Z", "flowRecords": {"flows": [{"flowGroups": groups}]}}
+    return json.dumps({"records": [record]}, **options)
+
+
+AZURE_TUPLES = (
+    "1700000000250,10.0.0.1,10.0.0.2,40000,443,6,O,B,NX,0,0,0,0",
+    "1700000001000,203.0.113.9,10.0.0.1,40001,22,6,I,D,NX,0,0,0,0",
+    "1700000002000,203.0.113.9,10.0.0.1,40001,22,6,I,D,NX,0,0,0,0",
+    "1700000300250,10.0.0.1,10.0.0.2,40000,443,6,O,C,NX,4,1216,3,2162",
+    "1700000400250,10.0.0.1,10.0.0.2,40000,443,6,O,E,NX,2,108,2,108",
+    "1700000401000,10.0.0.1,10.0.0.2,40000,443,6,O,B,NX,0,0,0,0",
+)
 SAMPLES = {
+    "aws": AWS_HEADER + AWS_ROWS,
+    "azure": azure(*AZURE_TUPLES, indent=1) + "\n",
     "zeek-tsv": zeek_tsv() + "#close\t2023\n" + DNS_LOG + zeek_tsv(),
     "zeek-json": json_lines(zeek_objects() * 2),
     "eve": json_lines([flow_event(), {"event_type": "dns"}, flow_event("02", "14")]),

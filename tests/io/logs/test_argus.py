@@ -56,3 +56,9 @@ def test_payload_may_hold_separators_and_quotation_marks(parse, tally):
 def test_times_of_day_alone_are_refused(parse):
     with pytest.raises(InputError, match="write it with `ra -u`"):
         parse(ARGUS.replace("2023/11/14 ", ""))
+
+
+def test_ethernet_padding_is_no_payload(parse):
+    header = f"{START},SrcPkts,DstPkts,SrcBytes,DstBytes\n"
+    pings = (f"5.0,ICMP,10.0.0.1,0x0008,10.0.0.{n},0x0100,eco,2,2,{n},{n}\n" for n in (120, 196))
+    assert parse(header + "".join(pings))["orig_bytes"].to_list() == [0, 112]

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.io.logs.samples import ARGUS_REPORTS, NFDUMP_HEADER, netflow
 
 
@@ -30,3 +32,19 @@ def test_netflow_is_joined_in_each_direction_and_then_paired(parse, tally):
         (40, "SF", 3, 3)
     ]
     assert tally.counts["skipped"]["flows that continue an earlier one"] == 4
+
+
+@pytest.mark.parametrize(
+    "reports", [("FSPA_SPA", "A_FA"), ("S_", "PA_SPA", "FA_FA", "A_"), ("spa_fspa", "fa_", "_a")]
+)
+def test_an_opening_or_a_close_may_straddle_reports(parse, reports):
+    lines = (f"{5 * n},tcp,10.0.0.1,999,10.0.0.2,80,{one}\n" for n, one in enumerate(reports))
+    rows = parse("StartTime,Proto,SrcAddr,Sport,DstAddr,Dport,State\n" + "".join(lines))
+    assert rows["conn_state"].to_list() == ["SF"]
+
+
+def test_a_report_that_was_exported_twice_counts_once(parse, tally):
+    reports = (("...AP.S.", 10), ("...AP..F", 30))
+    flows = (2 * netflow("10.0.0.1:40000", "10.0.0.2:443", *one, size=140) for one in reports)
+    assert parse(NFDUMP_HEADER + "".join(flows)).select("orig_bytes").rows() == [(200,)]
+    assert tally.counts["skipped"]["flows that were exported twice"] == 2

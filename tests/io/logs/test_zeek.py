@@ -168,17 +168,3 @@ def test_other_logs_among_json_records_are_counted(parse, tally):
     rows = parse(json_lines([{"_path": "dns", "ts": 1.0}, interim, *zeek_objects()]))
     assert records(rows) == RECORDS
     assert tally.counts["skipped"] == {"records of other Zeek logs": 2}
-
-
-@pytest.mark.parametrize(
-    ("fields", "row", "gaps"),
-    [
-        ("conn_state", "S0", ["the responder's port"]),
-        ("id.resp_p orig_bytes", "22 0", ["the state of a connection"]),
-        ("id.resp_p resp_pkts", "22 0", []),
-        ("proto conn_state", "icmp OTH", []),
-    ],
-)
-def test_a_log_without_what_the_rules_need_gets_a_warning(parse, tally, fields, row, gaps):
-    parse(zeek_tsv([f"5.0 10.0.0.1 10.0.0.2 {row}"], f"ts id.orig_h id.resp_h {fields}"))
-    assert all(gap in warning for gap, warning in zip(gaps, tally.warnings, strict=True))

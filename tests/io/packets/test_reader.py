@@ -45,7 +45,7 @@ def test_a_capture_cut_short_gives_what_came_before_and_a_warning(read, write, m
 def test_a_compressed_capture_cut_short(read):
     connections, tally = read(gzip.compress(pcap(DATAGRAMS), compresslevel=0)[:-20])
     assert connections.height == 2
-    assert "cut short" in tally.warnings[0]
+    assert "cut short" in tally.losses[0]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from flowmoth.core.tally import Tally
 
 _WARNINGS_A_FILE = 3
+_MUCH_SHARE, _MUCH_COUNT = 0.01, 1000
 
 
 class Account:
@@ -14,9 +15,11 @@ class Account:
         self.name = name
         self.tally = tally
         self.first_damage: str | None = None
-        self._warnings = 0
+        self._warnings = self._read = self._damaged = 0
+        self._lost = False
 
     def read(self, count: int) -> None:
+        self._read += count
         self.tally.add("read", "log records", count)
 
     def passed_over(self, reason: str, count: int) -> None:
@@ -26,6 +29,7 @@ class Account:
     def damaged(self, lines: Sequence[int], fault: str) -> None:
         """Records that are left out. `fault` follows the words "line 7"."""
         if len(lines):
+            self._damaged += len(lines)
             self.first_damage = self.first_damage or f"line {lines[0]} {fault}"
             self.tally.add("skipped", "damaged log records", len(lines))
             self._warn(lines, fault, "skipped")
@@ -35,6 +39,15 @@ class Account:
         if len(lines):
             self.tally.add("repaired", "unreadable values in log records", len(lines))
             self._warn(lines, fault, "taken as unknown")
+
+    def weigh_damage(self, ended: bool) -> None:
+        """Much damage makes the result partial. The cut last line of a growing log does not."""
+        much = min(_MUCH_SHARE * self._read, _MUCH_COUNT) if ended else _MUCH_COUNT
+        if self._damaged >= max(much, 2) and not self._lost:
+            self._lost = True
+            self.tally.lose(
+                f"{self.name}: {self._damaged:,} of {self._read:,} records could not be read"
+            )
 
     def _warn(self, lines: Sequence[int], fault: str, outcome: str) -> None:
         self._warnings += 1

@@ -71,16 +71,16 @@ class ArgusParser(DelimitedParser):
         return [*cells[: places[0]], *blank, *cells[len(cells) - after :]]
 
     def convert(self, cells: Cells) -> pl.DataFrame:
-        cells = cells.without(cells.text("proto") == "man", "Argus management records")
-        not_ip = cells.text("proto").is_in(_NOT_IP) | cells.text("srcaddr").str.contains(
-            _MAC_ADDRESS
-        )
+        managing = cells.text("proto").str.to_lowercase() == "man"
+        cells = cells.without(managing, "Argus management records")
+        not_ip = cells.text("proto").str.to_lowercase().is_in(_NOT_IP)
+        not_ip |= cells.text("srcaddr").str.contains(_MAC_ADDRESS)
         cells = cells.without(not_ip, "flows that are not IP")
         if cells.text("starttime").str.contains(_TIME_OF_DAY).any():
             raise InputError(f"{self.account.name} has times without dates: write it with `ra -u`")
         start, proto = cells.time("starttime"), transport(cells.text("proto"))
         lasted = (cells.time("lasttime") - start).round(6).clip(lower_bound=0)
-        state = cells.text("state")
+        state = cells.text("state").str.to_uppercase()
         flags = state.str.extract_groups(r"^([A-Z\d]*)_([A-Z\d]*)$").struct.unnest()
         by_word = state.replace_strict(_FLAGS_OF_WORD, default=None, return_dtype=pl.Int64)
         extra = {
@@ -165,7 +165,7 @@ def _port_numbers(text: pl.Series) -> pl.Series:
 def _port_number(text: str) -> str | None:
     """Without `-n`, ra prints a port's name from the system's table of services."""
     try:
-        if text.startswith("0x"):
+        if text.lower().startswith("0x"):
             port = int(text, 16)
         elif digits := re.fullmatch(r"(\d+)(?:\W(\d{3})|\.0)?", text):  # as a spreadsheet saves it
             port = int("".join(digits.groups("")))

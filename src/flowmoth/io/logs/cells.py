@@ -12,6 +12,7 @@ LAST_TIME = 253_402_300_799.0
 _UNSET = ["", "-", "(empty)", "null", "NULL", "NaN", "nan", "NA", "N/A", "n/a"]
 _UNTIDY = rf"^[\s']|\s$|^({'|'.join(map(re.escape, _UNSET))})$"
 _MAX_COUNT = 1 << 62
+_PLAUSIBLE_SECONDS = 3e8, 5e9  # 1979 to 2128
 _DATE = r"^(\d{4})[-/](\d\d)[-/](\d\d)[T ]"
 _MARKED_TEXT = r"^'([=+\-@'])"  # how a CSV file marks text that is no formula
 _GROUPED_DECIMAL = r"^(\d{1,3}(?:[,.'\s]\d{3})+)([.,]\d+)$"
@@ -91,7 +92,7 @@ class Cells:
         return self._checked(seconds, names, LAST_TIME)
 
     def time(self, *names: str) -> pl.Series:
-        """Seconds since 1970, from such a number or from a date. A date with no zone is UTC."""
+        """Seconds since 1970, from a count since then or a date. A date with no zone is UTC."""
         raw = self.raw(*names)
         times = raw.cast(pl.Float64, strict=False)
         if times.null_count() > raw.null_count():
@@ -99,7 +100,7 @@ class Cells:
             times = _dates(text)
             if times.null_count() > text.null_count():
                 times = times.fill_null(_decimals(text))
-        return times
+        return _in_seconds(times)
 
     def _checked(self, values: pl.Series, names: tuple[str, ...], most: float) -> pl.Series:
         numbers = values.fill_null(0).to_numpy()
@@ -113,6 +114,17 @@ class Cells:
             fault = f"has {text.filter(faulty)[0][:40]!r} as its {names[0]}"
             self.account.blanked(self.lines.filter(faulty).to_list(), fault)
         return values.set(~sound, None)
+
+
+def _in_seconds(times: pl.Series) -> pl.Series:
+    """Milliseconds, microseconds and nanoseconds are known by their size."""
+    first, last = _PLAUSIBLE_SECONDS
+    if not (times > LAST_TIME).any():
+        return times
+    values = times.to_numpy().copy()
+    for unit in (1e3, 1e6, 1e9):
+        values[(values >= first * unit) & (values < last * unit)] /= unit
+    return pl.Series(times.name, values, nan_to_null=True)
 
 
 def _decimals(text: pl.Series) -> pl.Series:

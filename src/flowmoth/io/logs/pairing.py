@@ -11,7 +11,8 @@ SLACK_SECONDS = 2.0
 """How far apart in time they may be. nfdump 1.6 prints whole seconds."""
 
 _CANDIDATES = 8
-_FIRST_USER_PORT = 1024
+_FIRST_USER_PORT, _FIRST_EPHEMERAL_PORT = 1024, 32768
+_LARGEST_BARE_PACKET = 84  # a SYN with the usual options, over IPv6
 _REQUEST_OF_REPLY = {0: 8, 14: 13, 16: 15, 18: 17, 129: 128}  # ICMP types
 _END = pl.col("ts") + pl.col("duration").fill_null(0)
 _ICMP = pl.col("proto") == "icmp"
@@ -29,8 +30,9 @@ class Pairing:
     The pairs do not depend on how the flows are cut into frames.
     """
 
-    def __init__(self, account: Account):
+    def __init__(self, account: Account, slack: float = SLACK_SECONDS):
         self._account = account
+        self._slack = slack
         self._held = pl.DataFrame()
         self._next_row = 0
         self._waiting: dict[int, list[tuple[int, float, float]]] = {}
@@ -47,7 +49,8 @@ class Pairing:
         single[first] = single[second] = False
         expired = held["row"].to_numpy() < self._next_row - HORIZON_ROWS
         self._held = held.filter(single & ~expired)
-        return pl.concat([_joined(held[first], held[second]), self._alone(held, single & expired)])
+        pairs = _joined(held[first], held[second], self._slack)
+        return pl.concat([pairs, self._alone(held, single & expired)])
 
     def flush(self) -> pl.DataFrame:
         """All that is held, after at least one `push`."""
@@ -63,7 +66,7 @@ class Pairing:
             candidates = self._waiting.get(back, [])
             for place, (other, other_start, other_end) in enumerate(candidates):
                 gap = max(start, other_start) - min(end, other_end)
-                if gap <= SLACK_SECONDS and row - other <= HORIZON_ROWS:
+                if gap <= self._slack and row - other <= HORIZON_ROWS:
                     earlier.append(other)
                     later.append(row)
                     del candidates[place]
@@ -81,21 +84,47 @@ class Pairing:
         for row, key in flows.select("row", "key").iter_rows():
             if rest := [entry for entry in self._waiting.pop(key, ()) if entry[0] > row]:
                 self._waiting[key] = rest
-        # `nfdump -b` has both directions in one row, with the flags of both or only of the caller.
-        both = pl.col("resp_pkts") > 0
-        flags = pl.col("orig_flags")
-        tit_for_tat = pl.col("orig_pkts") == pl.col("resp_pkts")
-        refused = flags.is_in([SYN, SYN | RST, SYN | RST | ACK]) & tit_for_tat
-        flows = flows.drop("row", "key").with_columns(
-            orig_flags=pl.when(both & refused).then(SYN).otherwise(flags),
-            resp_flags=pl.when(~both).then(0).when(refused).then(RST).otherwise(flags),
+        return _oriented(flows.drop("row", "key"))
+
+
+def _oriented(flows: pl.DataFrame) -> pl.DataFrame:
+    """Flows that found no other direction, each from the side that opened the connection.
+
+    `nfdump -b` and `-B` put both directions in a row, with either side first and either's flags.
+    """
+    flags, tcp, both = pl.col("orig_flags"), pl.col("proto") == "tcp", pl.col("resp_pkts") > 0
+    packets, size, size_back = pl.col("orig_pkts"), pl.col("orig_bytes"), pl.col("resp_bytes")
+    refusing = flags.is_in([SYN, RST, RST | ACK, SYN | RST, SYN | RST | ACK])
+    refused = both & refusing & (packets == pl.col("resp_pkts"))
+    refused &= (pl.max_horizontal(size, size_back) <= packets * _LARGEST_BARE_PACKET).fill_null(
+        True
+    )
+
+    def below(port: int) -> pl.Expr:
+        return (pl.col("id.orig_p") < port) & (pl.col("id.resp_p") >= port)
+
+    # A server's answer to a request that was not exported does not make the server a caller.
+    converses = ((flags & SYN) == 0).fill_null(True) & (
+        both | (size > packets * _LARGEST_BARE_PACKET)
+    )
+    acknowledges = ((flags & ACK) != 0) | converses
+    answers = (pl.col("proto") == "udp") | (tcp & acknowledges)
+    from_server = below(_FIRST_USER_PORT) | (below(_FIRST_EPHEMERAL_PORT) & both & tcp)
+    # A SYN has options, and a reset has none.
+    turned = pl.coalesce(
+        pl.when(refused & (size != size_back)).then(size < size_back), from_server & answers
+    )
+    flows = flows.with_columns(
+        refused=refused, turned=turned, resp_flags=pl.when(both).then(flags).otherwise(0)
+    )
+    return (
+        flows.with_columns(**_swapped(pl.col("turned")))
+        .with_columns(
+            orig_flags=pl.when("refused").then(SYN).otherwise(flags),
+            resp_flags=pl.when("refused").then(RST).otherwise("resp_flags"),
         )
-        # A server's answer to a request that was not exported does not make the server a caller.
-        from_server = (pl.col("id.orig_p") < _FIRST_USER_PORT) & (
-            pl.col("id.resp_p") >= _FIRST_USER_PORT
-        )
-        answers = (pl.col("proto") == "udp") | ((pl.col("proto") == "tcp") & ((flags & ACK) != 0))
-        return flows.with_columns(**_swapped(from_server & answers))
+        .drop("refused", "turned")
+    )
 
 
 def _key(forward: bool) -> pl.Expr:
@@ -112,7 +141,7 @@ def _key(forward: bool) -> pl.Expr:
     ).hash()
 
 
-def _joined(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+def _joined(first: pl.DataFrame, second: pl.DataFrame, slack: float) -> pl.DataFrame:
     """One record for each pair, from the side that opened the connection."""
     both = first.drop("row", "key").with_columns(
         resp_pkts=second["orig_pkts"],
@@ -125,7 +154,7 @@ def _joined(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
         family=first["family"].fill_null(second["family"]),
     )
     start = pl.min_horizontal("ts", "other_ts")
-    turned = _second_opened()
+    turned = _second_opened(by_time=slack <= SLACK_SECONDS)
     swaps = _swapped(turned)
     swaps["id.orig_p"] = pl.when(turned & _ICMP).then("other_type").otherwise(swaps["id.orig_p"])
     swaps["id.resp_p"] = pl.when(_ICMP).then("id.resp_p").otherwise(swaps["id.resp_p"])
@@ -140,7 +169,7 @@ def _swapped(turned: pl.Expr) -> dict[str, pl.Expr]:
     return {name: pl.when(turned).then(other).otherwise(name) for name, other in _SWAPPED.items()}
 
 
-def _second_opened() -> pl.Expr:
+def _second_opened(by_time: bool) -> pl.Expr:
     """By the first of these that tells the sides apart: flags, a system port, time, the port."""
 
     def opening(flags: str) -> pl.Expr:
@@ -148,11 +177,11 @@ def _second_opened() -> pl.Expr:
         return has_syn.cast(pl.Int8) + (~has_ack).cast(pl.Int8)
 
     ports = pl.col("id.orig_p"), pl.col("id.resp_p")
+    times = -pl.col("ts"), -pl.col("other_ts")
     signs = (
         (opening("orig_flags"), opening("resp_flags")),
         (ports[0] >= _FIRST_USER_PORT, ports[1] >= _FIRST_USER_PORT),
-        (-pl.col("ts"), -pl.col("other_ts")),
-        ports,
+        *((times, ports) if by_time else (ports, times)),
     )
     by_sign = pl.coalesce(*(pl.when(one != two).then(two > one) for one, two in signs), False)
-    return pl.when(_ICMP).then(ports[0].is_in(list(_REQUEST_OF_REPLY))).otherwise(by_sign)
+    return pl.coalesce(pl.when(_ICMP).then(ports[0].is_in(list(_REQUEST_OF_REPLY))), by_sign)

@@ -7,8 +7,7 @@ import polars as pl
 
 from flowmoth.core.events import LOG_SCHEMAS, Events, Log
 from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
-from flowmoth.io.addresses import short_address
-from flowmoth.io.labels import map_distinct
+from flowmoth.io.addresses import tidy_addresses
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import LAST_TIME, Cells, nulls
 from flowmoth.io.logs.families import read_labels
@@ -18,7 +17,6 @@ Fields = Mapping[str, pl.Series]
 
 _NO_TIME = "has no time as seconds since 1970 or as YYYY-MM-DD hh:mm:ss"
 _HOSTS = ("id.orig_h", "id.resp_h")
-_LONG_FORM = r"[A-F]|(^|:)0[\da-f:]|^::ffff:"
 
 
 def no_connections() -> pl.DataFrame:
@@ -72,7 +70,7 @@ class LogParser(ABC):
         schema, columns = LOG_SCHEMAS[self.log], dict(fields)
         if "label" in schema:
             columns |= read_labels(cells, self.options.normal_labels)
-        columns |= {name: _in_short_form(columns[name]) for name in _HOSTS}
+        columns |= {name: tidy_addresses(columns[name]) for name in _HOSTS}
         absent = nulls(len(cells))
         rows = pl.DataFrame(
             {name: _as(columns.get(name, absent), kind) for name, kind in schema.items()}
@@ -96,14 +94,3 @@ class LogParser(ABC):
 
 def _as(column: pl.Series, kind: pl.DataType) -> pl.Series:
     return column if column.dtype == kind else column.cast(kind)
-
-
-def _in_short_form(addresses: pl.Series) -> pl.Series:
-    """Suricata and some exporters write IPv6 in full. Text that is no address stays as it is."""
-    if not addresses.str.contains(":", literal=True).any():
-        return addresses
-    long = addresses.str.contains(_LONG_FORM)
-    if not long.any():
-        return addresses
-    short = map_distinct(addresses.filter(long), lambda text: short_address(text) or text)
-    return addresses.clone().scatter(long.arg_true(), short)

@@ -1,6 +1,7 @@
 """The records of a log of any format, in the order in which it lists them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
@@ -8,12 +9,15 @@ from flowmoth.core.events import Events
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.io.formats import PARQUET_MAGIC, Format
+from flowmoth.io.formats import PARQUET_MAGIC, Format, text_chunks
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.argus import ArgusParser
+from flowmoth.io.logs.aws import AwsParser
+from flowmoth.io.logs.azure import AzureParser
 from flowmoth.io.logs.cells import Cells, field_key
 from flowmoth.io.logs.eve import EveParser
-from flowmoth.io.logs.nfdump import NfdumpParser
+from flowmoth.io.logs.evidence import Evidence
+from flowmoth.io.logs.nfdump import NfdumpJsonParser, NfdumpParser
 from flowmoth.io.logs.parser import LogParser
 from flowmoth.io.logs.zeek import ZeekJsonParser, ZeekTsvParser
 from flowmoth.io.sources import Source
@@ -27,12 +31,11 @@ _PARSERS: dict[Format, type[LogParser]] = {
     "eve": EveParser,
     "argus": ArgusParser,
     "nfdump": NfdumpParser,
+    "nfdump-json": NfdumpJsonParser,
+    "aws": AwsParser,
+    "azure": AzureParser,
 }
 LOG_FORMATS = frozenset(_PARSERS)
-_ESSENTIAL = {
-    "the responder's port": ["id.resp_p"],
-    "the state of a connection or what was sent back": ["conn_state", "resp_pkts", "resp_bytes"],
-}
 
 
 class OtherLogError(InputError):
@@ -45,7 +48,8 @@ class LogReader:
     def __init__(self, format: Format, name: str, options: ReadOptions, tally: Tally):
         self.format = format
         self.parser = _PARSERS[format](Account(name, tally), options)
-        self._connections = self._records = 0
+        self._records = 0
+        self._evidence = Evidence(name, tally, format)
 
     def feed(self, lines: bytes) -> Events:
         if not lines:
@@ -53,24 +57,13 @@ class LogReader:
         return self.counted(self.parser.feed(lines if lines.endswith(b"\n") else lines + b"\n"))
 
     def flush(self) -> Events:
-        return self.counted(Events.of({self.parser.held_log: self.parser.flush()}))
+        last = self.counted(Events.of({self.parser.held_log: self.parser.flush()}))
+        self._evidence.account()
+        return last
 
     def counted(self, events: Events) -> Events:
-        if events.conn.height and not self._connections:
-            self._warn_of_gaps(events.conn)
-        self._connections += events.conn.height
         self._records += len(events)
-        return events
-
-    def _warn_of_gaps(self, connections: pl.DataFrame) -> None:
-        """Without these fields the rules see little, and would report a clean network."""
-        with_ports = connections.filter(pl.col("proto").fill_null("tcp").is_in(["tcp", "udp"]))
-        account = self.parser.account
-        for what, fields in _ESSENTIAL.items():
-            if with_ports.height and not any(with_ports[name].count() for name in fields):
-                account.tally.warn(
-                    f"{account.name} does not give {what}, so attacks will be missed"
-                )
+        return replace(events, conn=self._evidence.completed(events.conn))
 
     def check(self, ended: bool = True) -> None:
         """Raise InputError if the log gave no record for a reason that will not pass."""
@@ -78,6 +71,7 @@ class LogReader:
         if ended:
             parser.end()
         if self._records:
+            account.weigh_damage(ended)
             return
         if parser.other_kind and (ended or not parser.is_mixed):
             raise OtherLogError(f"{account.name} is {parser.other_kind}")
@@ -92,11 +86,11 @@ def read_log(
 ) -> Iterator[Events]:
     """What precedes a damaged spot comes before the InputError."""
     if source.head.startswith(PARQUET_MAGIC):
-        yield from read_typed(open_parquet(source), options, tally)
+        yield from read_typed(open_parquet(source), options, tally, format)
         return
     reader = LogReader(format, source.name, options, tally)
     try:
-        yield from map(reader.feed, source.text_chunks())
+        yield from map(reader.feed, text_chunks(source, format))
     except InputError:
         yield reader.flush()
         raise
@@ -104,11 +98,13 @@ def read_log(
     reader.check()
 
 
-def read_typed(table: Table, options: ReadOptions, tally: Tally) -> Iterator[Events]:
+def read_typed(
+    table: Table, options: ReadOptions, tally: Tally, format: Format = "connections"
+) -> Iterator[Events]:
     """The records in a Parquet file or a data frame whose columns have Zeek's names."""
-    reader = LogReader("connections", table.name, options, tally)
+    reader = LogReader(format, table.name, options, tally)
     parser, keys = reader.parser, tuple(map(field_key, table.columns))
-    assert isinstance(parser, ZeekTsvParser)
+    assert isinstance(parser, ZeekTsvParser | AwsParser)
     places = parser.places(keys)
     for block in table.blocks(tally) if places else ():
         # As text, the values pass the same checks as those of any other log.
@@ -116,4 +112,5 @@ def read_typed(table: Table, options: ReadOptions, tally: Tally) -> Iterator[Eve
         frame = block.cells.select(**columns, line=pl.Series(block.lines))
         parser.account.read(frame.height)
         yield reader.counted(Events.of({parser.log: parser.convert(Cells(frame, parser.account))}))
+    yield reader.flush()
     reader.check()

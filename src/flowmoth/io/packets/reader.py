@@ -100,10 +100,11 @@ class CaptureSeries:
         except InputError as error:
             if not meter.packets or not isinstance(error.__cause__, EOFError):
                 raise
-            _warn_cut_short(source, meter, tally)
+            # Unlike a capture that was stopped inside a packet, this one may have lost any amount.
+            tally.lose(_cut_short(source, meter))
         else:
             if meter.unread and not stop.is_set():
-                _warn_cut_short(source, meter, tally)
+                tally.warn(_cut_short(source, meter))
         _check_links(source, links, tally)
         if damage and not meter.packets:
             raise InputError(damage)
@@ -144,5 +145,5 @@ def _check_links(source: Source, links: set[int], tally: Tally) -> None:
         tally.warn(f"{message}: packets from such interfaces are skipped")
 
 
-def _warn_cut_short(source: Source, meter: Meter, tally: Tally) -> None:
-    tally.warn(f"{source.name} is cut short after packet {meter.packets:,}; the rest is missing")
+def _cut_short(source: Source, meter: Meter) -> str:
+    return f"{source.name} is cut short after packet {meter.packets:,}; the rest is missing"

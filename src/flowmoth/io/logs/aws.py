@@ -1,0 +1,121 @@
+"""AWS VPC flow logs of versions 2 to 5: a row for each direction, interface and interval."""
+
+import re
+
+import polars as pl
+
+from flowmoth.core.events import Events
+from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
+from flowmoth.io.logs.account import Account
+from flowmoth.io.logs.cells import Cells
+from flowmoth.io.logs.delimited import DelimitedParser
+from flowmoth.io.logs.flows import MAX_PORT, in_zeek_terms, long_durations, transport
+from flowmoth.io.logs.pairing import Pairing
+from flowmoth.io.logs.parser import no_connections
+from flowmoth.io.logs.stitching import TCP_IDLE_SECONDS, Continuation, Stitching
+
+_DEFAULT_FIELDS = (
+    b"version account-id interface-id srcaddr dstaddr srcport dstport protocol packets bytes "
+    b"start end action log-status\n"
+)
+# CloudWatch keeps no header, and its exports put a time before each line.
+_DEFAULT_RECORD = re.compile(rb"\s*(\d{4}-\S+ )?2 \w+ eni-")
+_LONGEST_INTERVAL, _DELAY = 600.0, 60.0  # a time may be stamped this long after its packet
+_BY_INTERVALS = Continuation(
+    opens=pl.lit(False),  # both interfaces on a path report the SYN
+    idle=pl.when(pl.col("proto") == "tcp").then(TCP_IDLE_SECONDS).otherwise(_DELAY),
+    overlap=_LONGEST_INTERVAL + _DELAY,
+)
+_ECHO_REQUEST, _ECHO_REQUEST_6 = 8, 128
+
+
+class AwsParser(DelimitedParser):
+    fields = frozenset(
+        {"srcaddr", "dstaddr", "pkt_srcaddr", "pkt_dstaddr", "srcport", "dstport", "protocol"}
+        | {"packets", "bytes", "start", "end", "tcp_flags", "action", "log_status", "interface_id"}
+    )
+    source_fields = ("srcaddr", "pkt_srcaddr")
+
+    def __init__(self, account: Account, options: ReadOptions):
+        super().__init__(account, options)
+        self._stitching = Stitching(account, _BY_INTERVALS)
+        self._pairing = Pairing(account, slack=_DELAY)
+        self._spaced: bool | None = None
+
+    def feed(self, block: bytes) -> Events:
+        if self.header is None and (record := _DEFAULT_RECORD.match(block)):
+            block = (b"logged " if record[1] else b"") + _DEFAULT_FIELDS + block
+            self.next_line -= 1
+        if self._spaced is None and (names := re.search(rb"(?i).*srcaddr.*", block)):
+            self._spaced = not re.search(rb"[\t,;|]", names[0])
+        if self._spaced:
+            block = re.sub(rb"  +", b" ", block) if b"  " in block else block
+            block = block.replace(b" ", b"\t")
+        return super().feed(block)
+
+    def convert(self, cells: Cells) -> pl.DataFrame:
+        status = cells.text("log_status").str.to_uppercase()
+        dropped = (status == "SKIPDATA").fill_null(False)
+        self.account.damaged(cells.lines.filter(dropped).to_list(), "says that AWS dropped flows")
+        cells = Cells(cells.frame.filter(~dropped), self.account)
+        cells = cells.without(status.filter(~dropped) == "NODATA", "intervals without traffic")
+        extra = ("orig_flags", "resp_flags", "observer")
+        flows = self.records(cells, _fields(cells), keep=extra)
+        return _connections(self._pairing.push(self._stitching.push(flows)))
+
+    def flush(self) -> pl.DataFrame:
+        last = self._stitching.flush()
+        if last is None:
+            return no_connections()
+        return _connections(pl.concat([self._pairing.push(last), self._pairing.flush()]))
+
+
+def _fields(cells: Cells) -> dict[str, pl.Series]:
+    start, proto = cells.time("start"), transport(cells.text("protocol"))
+    icmp = (proto == "icmp").fill_null(False)
+    flags = cells.count("tcp_flags", most=255).set((proto != "tcp").fill_null(False), None)
+    nothing = pl.zeros(len(cells), pl.Int64, eager=True)
+    return {
+        "ts": start,
+        # Behind a gateway or in a pod, the plain fields hold the interface's own address.
+        "id.orig_h": cells.text("pkt_srcaddr").fill_null(cells.text("srcaddr")),
+        "id.resp_h": cells.text("pkt_dstaddr").fill_null(cells.text("dstaddr")),
+        "id.orig_p": cells.count("srcport", most=MAX_PORT).set(icmp, None),
+        "id.resp_p": cells.count("dstport", most=MAX_PORT).set(icmp, None),
+        "proto": proto,
+        "duration": (cells.time("end") - start).round(6).clip(lower_bound=0),
+        "conn_state": cells.text("action")
+        .str.to_uppercase()
+        .replace_strict({"REJECT": "S0"}, default=None, return_dtype=pl.String),
+        "orig_pkts": cells.count("packets"),
+        "orig_bytes": cells.count("bytes"),
+        "resp_pkts": nothing,
+        "resp_bytes": nothing,
+        "orig_flags": flags,  # only FIN, SYN, RST and SYN with ACK are recorded
+        "resp_flags": nothing.clear(len(cells)),
+        "observer": cells.text("interface_id"),
+    }
+
+
+def _connections(flows: pl.DataFrame) -> pl.DataFrame:
+    blocked = (flows["conn_state"] == "S0") & (flows["resp_pkts"] == 0) & (flows["proto"] != "icmp")
+    return (
+        in_zeek_terms(_with_pings(flows), link_bytes=0, with_psh=False)
+        .with_columns(
+            conn_state=pl.when(blocked).then(pl.lit("S0")).otherwise("conn_state"),
+            duration=long_durations(_LONGEST_INTERVAL + _DELAY),
+        )
+        .select(CONNECTION_SCHEMA.names())
+    )
+
+
+def _with_pings(flows: pl.DataFrame) -> pl.DataFrame:
+    """ICMP types are not recorded. A ping is too small to quote a packet, or has a usual size."""
+    version_6 = pl.col("id.orig_h").str.contains(":", literal=True)
+    data = pl.col("orig_bytes") / pl.col("orig_pkts") - pl.when(version_6).then(48).otherwise(28)
+    ping = (pl.col("proto") == "icmp") & ((data < 28) | data.is_in([32.0, 56.0]))
+    kind = pl.when(version_6).then(_ECHO_REQUEST_6).otherwise(_ECHO_REQUEST)
+    return flows.with_columns(
+        pl.col("id.orig_p").fill_null(pl.when(ping).then(kind)),
+        pl.col("id.resp_p").fill_null(pl.when(ping).then(0)),
+    )
