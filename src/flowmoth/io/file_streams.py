@@ -16,6 +16,7 @@ from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.formats import PARQUET_MAGIC, Format, detect_format
 from flowmoth.io.logs.reader import LOG_FORMATS, LogReader, OtherLogError, read_log
+from flowmoth.io.logs.series import FlowSeries, flow_series
 from flowmoth.io.ordering.interleaving import WRITING_DELAY, Stream
 from flowmoth.io.sources import Source
 
@@ -37,12 +38,19 @@ class Reading:
     def streams(self, sources: Sequence[Source]) -> list[Stream]:
         """In order of their names, so that the order in which they were given does not matter."""
         waiting = capture_starts(sources)
-        return [
+        series = flow_series(sources)
+        joined = {source for one in series for source in one.files}
+        return [Stream(one.start - 2 * WRITING_DELAY, self._flows(one)) for one in series] + [
             Stream(waiting[source] + _JITTER, self._series(source, waiting))
             if source in waiting
             else self._alone(source, peek=len(sources) > 1)
             for source in sorted(sources, key=lambda source: source.name)
+            if source not in joined
         ]
+
+    def _flows(self, series: FlowSeries) -> Iterator[Events]:
+        for source, steps in series.parts(self.options, self.tally):
+            yield from self._guarded(steps, source)
 
     def _alone(self, source: Source, peek: bool) -> Stream:
         format = detect_format(source)

@@ -22,6 +22,7 @@ from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Progress, Tally
 from flowmoth.errors import InputError
 from flowmoth.io.file_streams import Reading, capture_starts
+from flowmoth.io.logs.series import flow_series
 from flowmoth.io.ordering.external_sort import BATCH_ROWS, regrouped, sort_events
 from flowmoth.io.sources import Source
 from flowmoth.io.traffic import account_for
@@ -126,7 +127,9 @@ def _read(
 def reading_groups(sources: Sequence[Source]) -> list[list[Source]]:
     """The sources in the order of reading, in groups that no connection can run across."""
     starts = capture_starts(sources)
-    groups, previous = [[source] for source in sources if source not in starts], float("inf")
+    groups, previous = [series.files for series in flow_series(sources)], float("inf")
+    grouped = {*starts, *(source for group in groups for source in group)}
+    groups += [[source] for source in sources if source not in grouped]
     for source, start in starts.items():
         if start <= previous:
             groups.append([])

@@ -12,8 +12,11 @@ class Account:
     """Counts a log's records in the tally, and names the first lines that were damaged."""
 
     def __init__(self, name: str, tally: Tally):
-        self.name = name
         self.tally = tally
+        self.begin_file(name)
+
+    def begin_file(self, name: str) -> None:
+        self.name = name
         self.first_damage: str | None = None
         self._warnings = self._read = self._damaged = 0
         self._lost = False

@@ -42,6 +42,10 @@ class AwsParser(DelimitedParser):
         self._pairing = Pairing(account, slack=_DELAY)
         self._spaced: bool | None = None
 
+    def begin_file(self, name: str) -> None:
+        super().begin_file(name)
+        self.header = self._spaced = None
+
     def feed(self, block: bytes) -> Events:
         if self.header is None and (record := _DEFAULT_RECORD.match(block)):
             block = (b"logged " if record[1] else b"") + _DEFAULT_FIELDS + block

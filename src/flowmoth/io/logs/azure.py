@@ -49,6 +49,10 @@ class AzureParser(LogParser):
         self._stitching = Stitching(account, _BY_STAGES)
         self._open_braces = 0
 
+    def begin_file(self, name: str) -> None:
+        super().begin_file(name)
+        self._open_braces = 0
+
     def feed(self, block: bytes) -> Events:
         self._open_braces += block.count(b"{") - block.count(b"}")
         lines = block.decode().split("\n")[:-1]
@@ -76,8 +80,7 @@ class AzureParser(LogParser):
         return no_connections() if flows is None else _connections(flows)
 
     def end(self) -> None:
-        braces, self._open_braces = self._open_braces, 0
-        if braces > 0:
+        if self._open_braces > 0:
             raise InputError(f"{self.account.name} was cut short")
 
 

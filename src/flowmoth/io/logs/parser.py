@@ -55,6 +55,11 @@ class LogParser(ABC):
     def feed(self, block: bytes) -> Events:
         """The records in these whole lines of UTF-8, each of which ends in a line feed."""
 
+    def begin_file(self, name: str) -> None:
+        """Go on in another file, with what is held of the last."""
+        self.account.begin_file(name)
+        self.next_line = 1
+
     def flush(self) -> pl.DataFrame:
         """The records that were held back in wait for later lines."""
         return no_connections()

@@ -56,6 +56,23 @@ class LogReader:
             return Events()
         return self.counted(self.parser.feed(lines if lines.endswith(b"\n") else lines + b"\n"))
 
+    def read(self, source: Source) -> Iterator[Events]:
+        """The records of a file, bar those that are held for `flush`."""
+        if source.head.startswith(PARQUET_MAGIC):
+            return self.read_table(open_parquet(source))
+        return map(self.feed, text_chunks(source, self.format))
+
+    def read_table(self, table: Table) -> Iterator[Events]:
+        parser, account = self.parser, self.parser.account
+        assert isinstance(parser, ZeekTsvParser | AwsParser)
+        places = parser.places(tuple(map(field_key, table.columns)))
+        for block in table.blocks(account.tally) if places else ():
+            # As text, the values pass the same checks as those of any other log.
+            columns = {key: pl.nth(place).cast(pl.String) for key, place in places.items()}
+            frame = block.cells.select(**columns, line=pl.Series(block.lines))
+            account.read(frame.height)
+            yield self.counted(Events.of({parser.log: parser.convert(Cells(frame, account))}))
+
     def flush(self) -> Events:
         last = self.counted(Events.of({self.parser.held_log: self.parser.flush()}))
         self._evidence.account()
@@ -85,12 +102,9 @@ def read_log(
     source: Source, format: Format, options: ReadOptions, tally: Tally
 ) -> Iterator[Events]:
     """What precedes a damaged spot comes before the InputError."""
-    if source.head.startswith(PARQUET_MAGIC):
-        yield from read_typed(open_parquet(source), options, tally, format)
-        return
     reader = LogReader(format, source.name, options, tally)
     try:
-        yield from map(reader.feed, text_chunks(source, format))
+        yield from reader.read(source)
     except InputError:
         yield reader.flush()
         raise
@@ -98,19 +112,9 @@ def read_log(
     reader.check()
 
 
-def read_typed(
-    table: Table, options: ReadOptions, tally: Tally, format: Format = "connections"
-) -> Iterator[Events]:
-    """The records in a Parquet file or a data frame whose columns have Zeek's names."""
-    reader = LogReader(format, table.name, options, tally)
-    parser, keys = reader.parser, tuple(map(field_key, table.columns))
-    assert isinstance(parser, ZeekTsvParser | AwsParser)
-    places = parser.places(keys)
-    for block in table.blocks(tally) if places else ():
-        # As text, the values pass the same checks as those of any other log.
-        columns = {key: pl.nth(place).cast(pl.String) for key, place in places.items()}
-        frame = block.cells.select(**columns, line=pl.Series(block.lines))
-        parser.account.read(frame.height)
-        yield reader.counted(Events.of({parser.log: parser.convert(Cells(frame, parser.account))}))
+def read_typed(table: Table, options: ReadOptions, tally: Tally) -> Iterator[Events]:
+    """The records in a data frame whose columns have Zeek's names."""
+    reader = LogReader("connections", table.name, options, tally)
+    yield from reader.read_table(table)
     yield reader.flush()
     reader.check()

@@ -1,0 +1,68 @@
+"""The files of a cloud's flow log, which are cut by the clock and not between connections."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from flowmoth.core.events import Events
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Tally
+from flowmoth.errors import InputError
+from flowmoth.io.formats import Format, detect_format
+from flowmoth.io.logs.reader import LogReader
+from flowmoth.io.sources import Source
+
+_TIME = re.compile(rb'[\s",;|](1\d{9})(?:\d{3})?[\s",;|]')  # an account's id has twelve digits
+_AZURE_INTERFACE = re.compile(rb'"mac(?:Address)?"\s*:\s*"([\w:-]+)"')
+
+
+@dataclass(frozen=True)
+class FlowSeries:
+    """Files in order of time, read as one log so that connections are joined across them."""
+
+    format: Format
+    start: float
+    files: list[Source]
+
+    def parts(
+        self, options: ReadOptions, tally: Tally
+    ) -> Iterator[tuple[Source, Iterator[Events]]]:
+        """What each file gives, and then what was held. An error ends only its own part."""
+        reader = LogReader(self.format, self.files[0].name, options, tally)
+        for source in self.files:
+            yield source, _file(reader, source)
+        yield source, _rest(reader)
+
+
+def _file(reader: LogReader, source: Source) -> Iterator[Events]:
+    reader.parser.begin_file(source.name)
+    yield from reader.read(source)
+    reader.parser.end()
+    reader.parser.account.weigh_damage(ended=True)
+
+
+def _rest(reader: LogReader) -> Iterator[Events]:
+    yield reader.flush()
+
+
+def flow_series(sources: Sequence[Source]) -> list[FlowSeries]:
+    """AWS's files are one series, and Azure's one for each interface. Copies form another."""
+    groups: dict[tuple[Format, bytes, int], list[tuple[float, Source]]] = {}
+    copies: dict[int, int] = {}
+    for source in sorted(sources, key=lambda source: source.name):
+        with suppress(InputError):
+            if source.is_pipe or (format := detect_format(source)) not in ("aws", "azure"):
+                continue
+            head = source.head
+            interface, time = _AZURE_INTERFACE.search(head), _TIME.search(head)
+            copy = copies[hash(head)] = copies.get(hash(head), 0) + 1
+            key = format, interface[1] if interface else b"", copy
+            groups.setdefault(key, []).append((float(time[1]) if time else -math.inf, source))
+    series = []
+    for (format, *_), files in groups.items():
+        if len(files) > 1:
+            files.sort(key=lambda file: file[0])
+            series.append(FlowSeries(format, files[0][0], [source for _, source in files]))
+    return series
