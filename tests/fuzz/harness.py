@@ -28,13 +28,18 @@ from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek
 from tests import sensors
-from tests.io.packets import traces
+from tests.io.packets import payloads, traces
 
 _HANG_SECONDS = 300  # the first case may have to compile
 _TOKENS = (
     b"\0", b"\0" * 4, b"\xff" * 2, b"\xff" * 4, b"\x7f\xff\xff\xff", b"\n", b"\r", b"\t", b",",
     b'"', b"\\", b"{", b"}", b"[" * 300, b"-", b"#", b"null", b"nan", b"inf", b"1e999", b"-1",
     b"9" * 25, b"0x", b"::", b"\\ud800", b"\x1b[2J", b"\n#fields\tts\n", b"\n#separator \n",
+)  # fmt: skip
+
+_ANSWERS = (
+    (1, bytes(4)), (28, bytes(15) + b"\1"), (5, b"\3cdn\xc0\x10"), (15, b"\0\5\xc0\x0c"),
+    (16, b"\2hi\3you"), (33, bytes(6) + b"\1a\0"), (46, bytes(18) + b"\xc0\x0c"), (10, b"any"),
 )  # fmt: skip
 
 
@@ -148,6 +153,38 @@ def _damaged_packets(_: bytes, rng: np.random.Generator) -> bytes:
     return _pcapng([(link, mutate(packet, rng, most=3)) for link, packet in _linked_packets() * 4])
 
 
+def _damaged_messages(_: bytes, rng: np.random.Generator) -> bytes:
+    """Sound packets with unsound DNS, TLS, QUIC and HTTP, in any segments and any order."""
+
+    def damaged(message: bytes) -> bytes:
+        return mutate(message, rng, most=3) if rng.random() < 0.8 else message
+
+    lookup = payloads.query("www.example.com"), payloads.response("www.example.com", *_ANSWERS)
+    hello = payloads.hello("example.com", padding=40)
+    streams = (
+        (53, b"".join(payloads.framed(damaged(message)) for message in lookup * 2)),
+        (53, damaged(b"".join(map(payloads.framed, lookup)))),
+        (443, damaged(payloads.tls_records(hello))),
+        (443, damaged(payloads.tls_records(hello, 30))),
+        (80, damaged(payloads.request() * 2 + payloads.tls_records(hello))),
+    )
+    packets = [
+        payloads.datagram(damaged(message), reply=bool(turn % 2))
+        for turn, message in enumerate(lookup * 6)
+    ]
+    for source, (port, stream) in enumerate(streams * 2):
+        cuts = sorted(rng.integers(len(stream) + 1, size=rng.integers(5)).tolist())
+        opening, *rest = payloads.segments(stream, cuts, port, source)
+        chosen = rng.integers(len(rest), size=len(rest) + 1) if source % 2 else range(len(rest))
+        packets += [opening, *(rest[place] for place in chosen)]
+    frames = payloads.crypto_frame(0, hello)
+    for source, initial in enumerate(
+        [payloads.quic_initial(damaged(frames)), damaged(payloads.quic_initial(frames))]
+    ):
+        packets.append(payloads.datagram(initial, 443, source))
+    return traces.pcap(packets, snap=int(rng.choice([70, 120, 1 << 18, 1 << 18])))
+
+
 def _meter(data: bytes) -> int:
     """Straight into the meter, in two chunks, with a table small enough to fill."""
     try:
@@ -174,6 +211,7 @@ class Target(NamedTuple):
 
 TARGETS = {
     "packets": Target(lambda: _pcapng(_linked_packets()), _meter, _damaged_packets),
+    "messages": Target(bytes, _meter, _damaged_messages),
     "pcap": Target(lambda: _written(write_pcap)),
     "pcapng": Target(lambda: _pcapng(_linked_packets())),
     "zeek-tsv": Target(lambda: _written(write_zeek, labels=True)),

@@ -118,7 +118,8 @@ def test_the_oldest_unfinished_packet_makes_room(monkeypatch):
     monkeypatch.setattr("flowmoth.io.packets.fragments.MAX_UNFINISHED", 2)
     pairs = [fragments(17, udp(bytes(16), source=name), 16, name=name) for name in (1, 2, 3)]
     firsts, lasts = zip(*pairs, strict=True)
-    connections, _ = meter(pcap([*firsts, *reversed(lasts)]))
+    connections, tally = meter(pcap([*firsts, *reversed(lasts)]))
+    assert tally.partial
     assert connections["id.orig_p"].to_list() == [3, 2]
 
 

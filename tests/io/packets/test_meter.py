@@ -94,6 +94,7 @@ def test_a_full_table_evicts_attempts_before_sessions():
     connections, tally = meter(pcap(opening + flood + closing), capacity=128)
     assert connections["conn_state"].to_list() == ["SF"] + ["S0"] * 500
     assert 500 - 128 < tally.total("evicted") < 500
+    assert "over 128 connections open" in tally.losses[0]
 
 
 def test_slots_of_ended_connections_are_used_again():

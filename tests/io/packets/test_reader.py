@@ -2,6 +2,7 @@ import gzip
 import os
 import struct
 import threading
+from urllib.parse import unquote
 
 import polars as pl
 import pytest
@@ -39,10 +40,22 @@ def test_a_capture_cut_short_gives_what_came_before_and_a_warning(read, write, m
     connections, tally = read(write(DATAGRAMS)[:-missing])
     assert connections["id.orig_p"].to_list() == [1, 2]
     assert "cut short after packet 2" in tally.warnings[0]
-    assert not tally.unreadable
+    assert not tally.partial
 
 
-def test_a_compressed_capture_cut_short(read):
+def test_a_length_that_swallows_the_rest_makes_the_result_partial(read):
+    wrong = struct.pack("<4I", START, 0, 1 << 20, 1 << 20)
+    _, tally = read(pcap(DATAGRAMS) + wrong + pcap(DATAGRAMS * 500)[24:])
+    assert "cut short after packet 3" in tally.losses[0]
+
+
+@pytest.mark.parametrize(("whole", "partial"), [(20, True), (200, False)])
+def test_many_packets_that_cannot_be_decoded_make_the_result_partial(read, whole, partial):
+    _, tally = read(pcap(DATAGRAMS[:1] * whole) + pcap(DATAGRAMS * 5, snap=22))
+    assert tally.partial == partial
+
+
+def test_a_compressed_capture_cut_short_is_partial(read):
     connections, tally = read(gzip.compress(pcap(DATAGRAMS), compresslevel=0)[:-20])
     assert connections.height == 2
     assert "cut short" in tally.losses[0]
@@ -146,10 +159,24 @@ def test_connections_agree_with_zeeks(public_data):
     assert min(agreement.shares(found)) >= 0.98
 
 
+def test_names_are_zeeks_but_for_the_differences_in_the_manual(public_data):
+    logs = sorted((public_data / "captures/names").glob("*.log.gz"))
+    assert len(logs) > 15
+    differing = {}
+    for log in logs:
+        _, only_zeek, only_ours = agreement.name_differences(log)
+        for theirs, ours in zip(only_zeek, only_ours, strict=True):
+            [pair] = [pair for pair in zip(theirs, ours, strict=True) if pair[0] != pair[1]]
+            differing[log.name.split(".")[0]] = pair
+    decoded, as_sent = differing.pop("http-filename")
+    assert decoded == unquote(as_sent)
+    assert differing == {"dns-spf": ("-", "SPF"), "dns_notify2": ("-", "aei.mpg.de")}
+
+
 def test_every_packet_of_the_public_captures_is_accounted_for(public_data, read):
     captures = sorted((public_data / "captures").rglob("*.pcap*"))
     assert captures
     for path in captures:
         connections, tally = read(path.read_bytes())
         assert connections.height, path
-        assert not tally.warnings + tally.unreadable, path
+        assert not tally.warnings + tally.losses + tally.unreadable, path

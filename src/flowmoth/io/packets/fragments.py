@@ -14,6 +14,7 @@ from flowmoth.io.packets.links import FIRST_LAYERS, RAW_IP
 
 MAX_UNFINISHED = 1 << 14
 _PATIENCE_SECONDS = 60  # RFC 8200, section 4.5
+_PROMPT_SECONDS = 5  # after this, the missing fragments were hardly going to come
 _KEPT_BYTES = 4352  # of a packet's start: a tunnel's headers and a large DNS message
 _MAX_ORIGINAL_BYTES = 64 << 20
 
@@ -126,9 +127,18 @@ class Reassembler:
             self._give_up(key)
         if key not in self._unfinished:
             if len(self._unfinished) == MAX_UNFINISHED:
-                self._give_up(next(iter(self._unfinished)))
+                self._make_room(time)
             self._unfinished[key] = _Unfinished(time)
         return self._unfinished[key]
+
+    def _make_room(self, time: float) -> None:
+        key, oldest = next(iter(self._unfinished.items()))
+        if time - oldest.began < _PROMPT_SECONDS:
+            self._tally.lose(
+                f"a capture has over {MAX_UNFINISHED:,} packets with fragments outstanding, "
+                "so some were skipped"
+            )
+        self._give_up(key)
 
     def _give_up(self, key: bytes) -> None:
         self._tally.add("skipped", _ORPHANED, self._forget(key).fragments)

@@ -1,7 +1,7 @@
 """Picking whole DNS messages, TLS hellos and HTTP request heads out of tracked packets.
 
 A message that spans TCP segments is put together in one of a ring of buffers. Nothing else of a
-stream is kept. A buffer is never handed back: its ticket lapses when the ring comes round.
+stream is kept. A stream holds its buffer by a ticket, which lapses when the ring comes round.
 """
 
 import numpy as np
@@ -10,10 +10,12 @@ from flowmoth.io.packets.compiling import Record, as_int, bounded_step, checked_
 from flowmoth.io.packets.decode import PACKET, TCP, UDP
 from flowmoth.io.packets.tracker import CLIENT_HELLO, CLIENT_HELLO_BITS
 
-NOTHING, DNS, HELLO, REQUEST = range(4)
+NOTHING, DNS, HELLO, REQUEST, QUIC_INITIAL = range(5)
+QUIC_1, QUIC_2 = 1, 0x6B3343CF
 MESSAGE_BYTES = 1 << 14
 """How much of a message is read."""
 BUFFERS = 1 << 12
+RING_BYTES = (BUFFERS + 1) * MESSAGE_BYTES  # the spare one is for a message that comes whole
 SEGMENT_BYTES = 1 << 16
 """How much of a packet's payload is read."""
 BYTES_A_PACKET = 2 * MESSAGE_BYTES + SEGMENT_BYTES
@@ -41,13 +43,24 @@ STREAM = np.dtype(
         ("kind", "u1"),  # of the unfinished message, once that is known
         ("lost", "?"),  # where the next message begins is not known
         ("greeted", "?"),
+        ("initials", "u1"),  # QUIC packets given
     ],
     align=True,
 )
-LEDGER = np.dtype([("tickets", "i8"), ("messages", "i8"), ("bytes", "i8"), ("unfinished", "i8")])
+LEDGER = np.dtype(
+    [
+        ("tickets", "i8"),
+        ("messages", "i8"),
+        ("bytes", "i8"),
+        ("unfinished", "i8"),  # messages that were begun and not given
+        ("overrun", "i8"),  # those of them whose buffer was needed for another
+    ]
+)
 
 _DNS_PORT, _MDNS_PORT, _LLMNR_PORT = 53, 5353, 5355
 _DNS_HEADER_BYTES = 12
+_INITIAL_BITS, _INITIAL_1, _INITIAL_2 = 0xB0FFFFFFFF, 0x80 << 32 | QUIC_1, 0x90 << 32 | QUIC_2
+_SHORTEST_INITIAL, _MOST_INITIALS = 1200, 8
 _UNKNOWN_SIZE = 1 << 30
 _RETRANSMITTED_BYTES = 1 << 24  # further back than this, the stream's numbers have wrapped
 _METHODS = (
@@ -193,12 +206,20 @@ def collect(
         payload, dns = data[packet.payload_at : packet.payload_at + size], port == _DNS_PORT
         if packet.protocol == UDP and (dns or port == _MDNS_PORT or port == _LLMNR_PORT):
             _give(payload, as_int(DNS), size < packet.size, packet, out)
-        if packet.protocol != TCP or (packet.reply and not dns):
+            continue
+        if packet.reply and not dns:
             continue
 
         stream = streams[2 * packet.slot + packet.reply]
         if packet.first_payload:
             streams[2 * packet.slot + packet.reply] = streams[0]
+        if packet.protocol != TCP:
+            initial = packet.head >> 24 & _INITIAL_BITS
+            quic = packet.protocol == UDP and (initial == _INITIAL_1 or initial == _INITIAL_2)
+            if quic and size >= _SHORTEST_INITIAL and stream.initials < _MOST_INITIALS:
+                stream.initials += 1
+                _give(payload, as_int(QUIC_INITIAL), size < packet.size, packet, out)
+            continue
         kind = NOTHING if packet.reply or stream.kind == DNS else _kind_of(packet.head)
         # A hello or a request is one on any port, 53 too.
         dns = dns and kind == NOTHING and stream.kind <= DNS and not stream.greeted
@@ -207,11 +228,13 @@ def collect(
         if (stream.lost and not begins) or -_RETRANSMITTED_BYTES < offset + packet.size <= 0:
             continue
         if stream.ticket and stream.ticket <= ledger.tickets - BUFFERS:
+            ledger.overrun += stream.kind != NOTHING and offset == stream.have
             stream.ticket = stream.have = stream.ahead_from = stream.ahead_to = stream.kind = 0
+            stream.lost = True
         if stream.ticket == 0:
             ledger.tickets += 1
             stream.ticket = ledger.tickets
-        first = stream.ticket % BUFFERS * MESSAGE_BYTES
+        first = stream.ticket % (BUFFERS + 1) * MESSAGE_BYTES
         buffer = buffers[first : first + MESSAGE_BYTES]
         # Once the peer has answered, what is missing was lost by the capture and will not come.
         answered = stream.have > 0 and packet.ack != stream.ack

@@ -49,6 +49,8 @@ class Meter:
     ):
         self.packets = 0
         """How many the present file has given."""
+        self.undecoded = 0
+        """How many of those may have held a connection that could not be read."""
         self.latest = np.nan
         """The stamp of the last packet."""
         self.unread = b""
@@ -59,7 +61,7 @@ class Meter:
         self._fragments = Reassembler(tally, keep_originals=tap is not None)
         self._flows = OpenFlows(tally, capacity)
         self._names = NameReader(tally, capacity)
-        self._tap = tap or (lambda batch, own: self._names.examine(batch.data, batch.packets[own]))
+        self._tap = tap or self._names.examine
         self._batch = PacketBatch(self._flows.most_packets, self._fragments)
         self._frames_a_walk = min(_FRAMES_A_WALK, self._flows.most_packets // 2)
         self._finished: list[Finished] = []
@@ -68,7 +70,7 @@ class Meter:
 
     def begin_file(self, walker: PcapWalker | PcapngWalker) -> None:
         """Go on with the bytes of another file, in which the open connections may continue."""
-        self._walker, self.packets, self.unread = walker, 0, b""
+        self._walker, self.packets, self.undecoded, self.unread = walker, 0, 0, b""
 
     def feed(self, chunk: bytes) -> Iterator[Events]:
         """Take the next bytes. Connections come only in large frames: `pause` gives the rest.
@@ -95,8 +97,9 @@ class Meter:
         self._fragments.finish()
         yield from self._pass_on(silence=0.0)
         yield from self._gather(self._flows.expire(np.inf))
+        last = self._take(np.inf)
         self._names.finish()
-        yield self._take(np.inf)
+        yield last
 
     def _walk(self, chunk: bytes, at: int) -> Generator[Events, None, int]:
         """Take every whole record from position `at`. Returns the position after the last."""
@@ -119,6 +122,7 @@ class Meter:
         outcomes = np.bincount(packets["outcome"], minlength=decode.OUTCOMES)
         for outcome, reason in _SKIPPED.items():
             self._tally.add("skipped", reason, outcomes[outcome])
+        self.undecoded += int(outcomes[list(_SKIPPED)].sum() - outcomes[decode.NOT_IP])
 
     def _pass_on(self, silence: float | None) -> Iterator[Events]:
         """Apply the held packets, bar any that await a witness to their time, and expire flows."""

@@ -1,5 +1,9 @@
 """The dns, ssl and http records of a capture."""
 
+from collections import Counter
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 import numpy as np
 import polars as pl
 
@@ -7,10 +11,15 @@ from flowmoth.core.events import Events
 from flowmoth.core.memory import untouched_zeros
 from flowmoth.core.tally import Tally
 from flowmoth.io.packets import dns, messages, web
+from flowmoth.io.packets.batch import PacketBatch
 from flowmoth.io.packets.lookups import Lookups, code_names, type_names
 from flowmoth.io.packets.records import id_columns
 from flowmoth.io.packets.roles import to_multicast
 
+if TYPE_CHECKING:
+    from flowmoth.io.packets.quic import QuicHellos
+
+_MUCH, _ENOUGH_TO_JUDGE = 0.1, 100
 _HELD_MESSAGES = (1 << 15) + messages.MESSAGES_A_PACKET
 _HELD_BYTES = (4 << 20) + messages.BYTES_A_PACKET
 _KINDS = {
@@ -26,11 +35,13 @@ class NameReader:
     def __init__(self, tally: Tally, slots: int):
         self._tally = tally
         self._streams = untouched_zeros(2 * (slots + 1), messages.STREAM)
-        self._buffers = untouched_zeros(messages.BUFFERS * messages.MESSAGE_BYTES, np.uint8)
+        self._buffers = untouched_zeros(messages.RING_BYTES, np.uint8)
         self._ledger = np.zeros(1, messages.LEDGER)
         self._messages = untouched_zeros(_HELD_MESSAGES, messages.MESSAGE)
         self._bodies = untouched_zeros(_HELD_BYTES, np.uint8)
         self._lookups = Lookups(tally)
+        self._seen: Counter[int] = Counter()
+        self._cut: Counter[int] = Counter()
         self._ready: list[Events] = []
 
     @property
@@ -38,7 +49,8 @@ class NameReader:
         """Whether records are piling up that should be taken."""
         return bool(self._ready)
 
-    def examine(self, data: np.ndarray, packets: np.ndarray) -> None:
+    def examine(self, batch: PacketBatch, stretch: slice) -> None:
+        data, packets = batch.data, batch.packets[stretch]
         state = self._streams, self._buffers, self._ledger, self._messages, self._bodies
         while len(packets := packets[messages.collect(data, packets, *state) :]):
             self._ready.append(self._read(float(packets["clock"][0])))
@@ -51,19 +63,41 @@ class NameReader:
     def finish(self) -> None:
         unfinished = self._ledger["unfinished"][0]
         self._tally.add("skipped", "DNS, TLS and HTTP messages that never became whole", unfinished)
+        self._tell_of_losses(least=1)
 
     def _read(self, now: float) -> Events:
         held = self._messages[: self._ledger["messages"][0]]
+        bodies = self._with_quic_hellos(held, self._bodies[: self._ledger["bytes"][0]])
         self._ledger["messages"] = self._ledger["bytes"] = 0
         is_dns = held["kind"] == messages.DNS
-        lookups = self._dns_messages(held.compress(is_dns)) if is_dns.any() else None
-        of_the_web = {} if is_dns.all() else self._web_records(held.compress(~is_dns))
+        is_web = (held["kind"] == messages.HELLO) | (held["kind"] == messages.REQUEST)
+        lookups = self._dns_messages(held.compress(is_dns), bodies) if is_dns.any() else None
+        of_the_web = self._web_records(held.compress(is_web), bodies) if is_web.any() else {}
+        self._tell_of_losses(least=_ENOUGH_TO_JUDGE)
         return Events(dns=self._lookups.join(lookups, now), **of_the_web, clock=None)
 
-    def _dns_messages(self, held: np.ndarray) -> pl.DataFrame:
+    @cached_property
+    def _quic(self) -> "QuicHellos":
+        from flowmoth.io.packets.quic import QuicHellos
+
+        return QuicHellos()
+
+    def _with_quic_hellos(self, held: np.ndarray, bodies: np.ndarray) -> np.ndarray:
+        """Turn each QUIC packet that completes a hello into that hello, kept after `bodies`."""
+        hellos = bytearray()
+        starts, sizes, uids = held["start"], held["size"], held["packet"]["uid"]
+        for at in np.flatnonzero(held["kind"] == messages.QUIC_INITIAL).tolist():
+            datagram = bodies[starts[at] : starts[at] + sizes[at]].tobytes()
+            if hello := self._quic.add(int(uids[at]), datagram):
+                starts[at], sizes[at] = len(bodies) + len(hellos), len(hello)
+                held["kind"][at] = messages.HELLO
+                hellos += hello
+        return np.concatenate([bodies, np.frombuffer(hellos, np.uint8)]) if hellos else bodies
+
+    def _dns_messages(self, held: np.ndarray, bodies: np.ndarray) -> pl.DataFrame:
         headers, packets = np.zeros(len(held), dns.HEADER), held["packet"]
         text = np.empty(dns.TEXT_A_BYTE * held["size"].sum() + dns.TEXT_A_MESSAGE * len(held), "u1")
-        query, answers = _fields(text[: dns.read_dns(self._bodies, held, headers, text)], 2)
+        query, answers = _fields(text[: dns.read_dns(bodies, held, headers, text)], 2)
         readable, response = headers["readable"].copy(), headers["response"].copy()
         self._count_unreadable(held, readable)
         mended = int(np.count_nonzero(readable & ~headers["sound"] & ~held["partial"]))
@@ -80,10 +114,10 @@ class NameReader:
         )
         return rows.filter(readable)
 
-    def _web_records(self, held: np.ndarray) -> dict[str, pl.DataFrame]:
+    def _web_records(self, held: np.ndarray, bodies: np.ndarray) -> dict[str, pl.DataFrame]:
         readable, hello = np.zeros(len(held), bool), held["kind"] == messages.HELLO
         text = np.empty(web.TEXT_A_BYTE * held["size"].sum() + web.LINES * len(held), np.uint8)
-        size = web.read_web(self._bodies, held, readable, text)
+        size = web.read_web(bodies, held, readable, text)
         first, uri, host, agent = _fields(text[:size], web.LINES)
         self._count_unreadable(held, readable)
         rows = _records(held)
@@ -94,11 +128,26 @@ class NameReader:
         }
 
     def _count_unreadable(self, held: np.ndarray, readable: np.ndarray) -> None:
-        kinds, partial = held["kind"][~readable], held["partial"][~readable]
         for kind, name in _KINDS.items():
-            cut = int(np.count_nonzero(partial[kinds == kind]))
+            own = held["kind"] == kind
+            cut = int(np.count_nonzero(own & ~readable & held["partial"]))
+            malformed = int(np.count_nonzero(own & ~readable)) - cut
             self._tally.add("skipped", f"{name} that were captured only in part", cut)
-            self._tally.add("skipped", f"malformed {name}", int((kinds == kind).sum()) - cut)
+            self._tally.add("skipped", f"malformed {name}", malformed)
+            self._seen[kind] += int(np.count_nonzero(own))
+            self._cut[kind] += cut
+
+    def _tell_of_losses(self, least: int) -> None:
+        for kind, name in _KINDS.items():
+            if self._seen[kind] >= least and self._cut[kind] > _MUCH * self._seen[kind]:
+                # A connection is judged without its name too, but a DNS tunnel is not.
+                tell = self._tally.lose if kind == messages.DNS else self._tally.warn
+                tell(f"many {name} were captured without their names: capture whole packets")
+        if self._ledger["overrun"][0] > _ENOUGH_TO_JUDGE + _MUCH * self._seen.total():
+            self._tally.lose(
+                f"over {messages.BUFFERS:,} DNS, TLS and HTTP messages were incomplete at once, "
+                "so names were lost"
+            )
 
 
 def _records(held: np.ndarray) -> pl.DataFrame:

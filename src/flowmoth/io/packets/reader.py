@@ -23,7 +23,9 @@ from flowmoth.io.sources import Source
 _CHUNK_BYTES = 1 << 20  # small enough to be still in the CPU cache when it is decoded
 _SECONDS_BETWEEN_REPORTS = 0.5
 _JITTER = 0.001  # seconds by which the queues of one interface disorder its packets
-_LONGEST_GAP = 3600.0  # no connection stays open through a longer silence
+_LONGEST_GAP = 3600.0  # between files; after a longer one, connections start afresh
+_LAST_PACKET_BYTES = 66_000
+_MUCH, _FEW_PACKETS, _MANY_PACKETS = 0.1, 10, 1000
 
 
 def read_capture(
@@ -94,6 +96,7 @@ class CaptureSeries:
         try:
             for events in (_meter_pipe if source.is_pipe else _meter_file)(source, meter, stop):
                 _check_links(source, links, tally)
+                _check_undecoded(source, meter, tally, least=_MANY_PACKETS)
                 yield events
         except DamageError as error:
             damage = f"{source.name} is damaged after packet {meter.packets:,}: {error}"
@@ -104,8 +107,11 @@ class CaptureSeries:
             tally.lose(_cut_short(source, meter))
         else:
             if meter.unread and not stop.is_set():
-                tally.warn(_cut_short(source, meter))
+                # A capture that was stopped by force ends inside its last packet.
+                tell = tally.warn if len(meter.unread) <= _LAST_PACKET_BYTES else tally.lose
+                tell(_cut_short(source, meter))
         _check_links(source, links, tally)
+        _check_undecoded(source, meter, tally, least=_FEW_PACKETS)
         if damage and not meter.packets:
             raise InputError(damage)
         if damage:
@@ -143,6 +149,14 @@ def _check_links(source: Source, links: set[int], tally: Tally) -> None:
         raise InputError(f"{message}: capture on an Ethernet or IP interface")
     if unknown:
         tally.warn(f"{message}: packets from such interfaces are skipped")
+
+
+def _check_undecoded(source: Source, meter: Meter, tally: Tally, least: int) -> None:
+    if meter.undecoded >= least and meter.undecoded > _MUCH * meter.packets:
+        tally.lose(
+            f"over {_MUCH:.0%} of the packets of {source.name} are cut, malformed or of a link "
+            "type that is not decoded"
+        )
 
 
 def _cut_short(source: Source, meter: Meter) -> str:
