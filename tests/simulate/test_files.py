@@ -5,13 +5,16 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from flowmoth.core.events import Events
+from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.io.packets.reader import read_capture
 from flowmoth.io.sources import Source
+from flowmoth.io.traffic import read_traffic
 from flowmoth.simulate.attacks import ATTACKS
-from flowmoth.simulate.network import simulate_connections, simulate_pieces
+from flowmoth.simulate.network import simulate_connections, simulate_events, simulate_pieces
 from flowmoth.simulate.pcap import write_pcap
-from flowmoth.simulate.zeek import write_zeek
+from flowmoth.simulate.zeek import write_zeek, write_zeek_folder
 
 
 def comparable(connections):
@@ -25,15 +28,43 @@ def test_the_meter_finds_in_the_capture_what_was_simulated(tmp_path, seed):
     packets = write_pcap(connections, tmp_path / "office.pcap")
     metered = pl.concat(step.conn for step in read_capture(Source(tmp_path / "office.pcap"), tally))
     assert_frame_equal(comparable(metered), comparable(connections), rel_tol=0, abs_tol=2e-6)
-    assert tally.counts["read"] == {"packets": packets}
+    assert tally.counts == {"read": {"packets": packets}}
+
+
+@pytest.fixture(scope="module")
+def story():
+    return simulate_events(0, 0.5, ["beacon"], hosts=12, intrusion=True)
+
+
+def assert_same_names(found, simulated):
+    for log in ("dns", "ssl", "http"):
+        ours, theirs = (
+            getattr(events, log).drop("ts", "uid", "proto") for events in (found, simulated)
+        )
+        assert theirs.height > 20
+        assert_frame_equal(ours, theirs, check_row_order=False)
+
+
+def test_the_capture_holds_the_simulated_names(tmp_path, story):
+    write_pcap(story, tmp_path / "office.pcap")
+    metered = Events.concat(list(read_capture(Source(tmp_path / "office.pcap"), Tally())))
+    assert_frame_equal(comparable(metered.conn), comparable(story.conn), rel_tol=0, abs_tol=2e-6)
+    assert_same_names(metered, story)
+
+
+@pytest.mark.parametrize("format", ["tsv", "json"])
+def test_a_folder_of_logs_holds_the_simulated_names(tmp_path, story, format):
+    write_zeek_folder(story, tmp_path, format=format)
+    steps = read_traffic(list(map(Source, tmp_path.iterdir())), ReadOptions(), Tally())
+    assert_same_names(Events.concat(list(steps)), story)
 
 
 def test_checksums_are_right_so_that_other_tools_accept_the_packets(tmp_path):
-    write_pcap(simulate_connections(0, 0.3, (), hosts=3), tmp_path / "office.pcap")
+    write_pcap(simulate_events(0, 0.3, (), hosts=3), tmp_path / "office.pcap")
     capture, at, protocols = (tmp_path / "office.pcap").read_bytes(), 24, set()
     while at < len(capture):
         captured, length = struct.unpack_from("<II", capture, at + 8)
-        packet = capture[at + 30 : at + 16 + captured].ljust(82, b"\0")
+        packet = capture[at + 30 : at + 16 + captured].ljust(400, b"\0")
         pseudo_header = packet[12:20] + struct.pack(">HH", packet[9], length - 34)
         covered = packet[20:] if packet[9] == 1 else pseudo_header + packet[20:]
         assert int.from_bytes(packet[:20]) % 0xFFFF == int.from_bytes(covered) % 0xFFFF == 0

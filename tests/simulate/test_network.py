@@ -5,9 +5,11 @@ from polars.testing import assert_frame_equal
 from flowmoth.core.schema import CONNECTION_SCHEMA, NORMAL
 from flowmoth.errors import InputError
 from flowmoth.simulate.attacks import ATTACKS
+from flowmoth.simulate.intrusion import CONTROLLER_NAME
 from flowmoth.simulate.network import (
     START,
     simulate_connections,
+    simulate_events,
     simulate_pieces,
     simulate_syn_flood,
 )
@@ -61,6 +63,19 @@ def test_the_upload_is_odd_only_in_its_size(office):
     assert upload.height < 5
     assert upload["orig_bytes"].min() > 100 * normal["orig_bytes"].max()
     assert set(upload["service", "conn_state"].rows()) == {("ssl", "SF")}
+
+
+def test_the_intrusion_takes_its_steps_in_order():
+    events = simulate_events(0, attacks=(), intrusion=True)
+    calls = events.ssl.filter(server_name=CONTROLLER_NAME)
+    move, upload = (events.conn.filter(family=step) for step in ("lateral movement", "upload"))
+    [(first, second)] = move["id.orig_h", "id.resp_h"].unique().rows()
+    began = dict(calls.group_by("id.orig_h").agg(pl.col("ts").min()).rows())
+    assert began[first] < move["ts"].min() < began[second] < upload["ts"].min()
+    assert set(upload["uid"]) < set(calls["uid"])
+    assert upload["orig_bytes"].sum() > 30e6
+    answers = events.dns.filter(query=CONTROLLER_NAME)["answers"].drop_nulls()
+    assert set(answers) == set(calls["id.resp_h"])
 
 
 def test_pieces_are_consecutive_hours_with_the_exact_total():

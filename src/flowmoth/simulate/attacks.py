@@ -146,7 +146,11 @@ ATTACKS = tuple(_ATTACKS)
 def attack_traffic(period: Period, name: str, cast_seed: np.random.SeedSequence) -> pl.DataFrame:
     """One attack, labelled with its name. Attacks of one `cast_seed` have different actors."""
     family, generate = _ATTACKS[name]
-    casting, role = np.random.default_rng(cast_seed), ATTACKS.index(name)
-    outsiders, desks = casting.permutation(HOSTILE), casting.permutation(period.office.desks)
-    rows = generate(period, Actors(outsiders[role], desks[role % len(desks)]))
+    rows = generate(period, cast(period, ATTACKS.index(name), cast_seed))
     return rows.with_columns(label=pl.lit(name), family=pl.lit(family))
+
+
+def cast(period: Period, role: int, cast_seed: np.random.SeedSequence) -> Actors:
+    casting = np.random.default_rng(cast_seed)
+    outsiders, desks = casting.permutation(HOSTILE), casting.permutation(period.office.desks)
+    return Actors(int(outsiders[role]), int(desks[role % len(desks)]))

@@ -6,10 +6,13 @@ from itertools import count
 import numpy as np
 import polars as pl
 
+from flowmoth.core.events import Events
 from flowmoth.errors import InputError
 from flowmoth.simulate.attacks import ATTACKS, attack_traffic
+from flowmoth.simulate.intrusion import CONTROLLER_NAME, Intrusion
+from flowmoth.simulate.names import OFFICE_NAMES, with_names
 from flowmoth.simulate.office import HOUR, WEB_SERVER, Office, Period, ordinary_traffic
-from flowmoth.simulate.records import address, draft, finish
+from flowmoth.simulate.records import address, draft, finish, finish_with_subjects
 
 START = 1_709_542_800.0
 """Monday 4 March 2024, 09:00 UTC."""
@@ -33,6 +36,35 @@ def simulate_connections(
     from ATTACKS, happens once and has its name as `label`. The seed fixes the office, so another
     `start` is another day in the same office, and the choice of attacks changes no other traffic.
     """
+    ordinary, _, drafts = _drafted(seed, hours, attacks, hosts, start)
+    return finish(drafts, ordinary.rng)
+
+
+def simulate_events(
+    seed: int = 0,
+    hours: float = 1.0,
+    attacks: Sequence[str] = DEFAULT_ATTACKS,
+    *,
+    hosts: int = 20,
+    start: float = START,
+    intrusion: bool = False,
+) -> Events:
+    """The traffic of `simulate_connections` with its dns, ssl and http records.
+
+    With `intrusion`, one desk calls a controller by name, infects another and uploads.
+    """
+    ordinary, cast_seed, drafts = _drafted(seed, hours, attacks, hosts, start)
+    names = OFFICE_NAMES
+    if intrusion:
+        parties = Intrusion.draw(ordinary, cast_seed)
+        drafts += parties.traffic(ordinary)
+        names = names | {parties.controller: CONTROLLER_NAME}
+    return with_names(finish_with_subjects(drafts, ordinary.rng), names)
+
+
+def _drafted(
+    seed: int, hours: float, attacks: Sequence[str], hosts: int, start: float
+) -> tuple[Period, np.random.SeedSequence, list[pl.DataFrame]]:
     unknown = [name for name in attacks if name not in ATTACKS]
     if unknown:
         raise InputError(f"no attack is named {unknown[0]!r}; choose from {', '.join(ATTACKS)}")
@@ -47,7 +79,7 @@ def simulate_connections(
     for name, period in zip(ATTACKS, hostile, strict=True):
         if name in attacks:
             drafts.append(attack_traffic(period, name, cast_seed))
-    return finish(drafts, ordinary.rng)
+    return ordinary, cast_seed, drafts
 
 
 def simulate_pieces(

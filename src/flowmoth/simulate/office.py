@@ -110,8 +110,8 @@ def _browsing(period: Period) -> list[pl.DataFrame]:
     looked_up = rng.random(count) < 0.6
     forwarded = looked_up & (rng.random(count) < 0.15)
     return [
-        _lookups(rng, times[looked_up], desks[looked_up], RESOLVER),
-        _lookups(rng, times[forwarded] + 0.001, RESOLVER, UPSTREAM_RESOLVER),
+        lookups(rng, times[looked_up], desks[looked_up], sites[looked_up]),
+        lookups(rng, times[forwarded] + 0.001, RESOLVER, sites[forwarded], UPSTREAM_RESOLVER),
         _sessions(rng, times[plain] + 0.1, desks[plain], sites[plain], 80, "http", 450, 3000, 0.6),
         _sessions(
             rng, times[~plain] + 0.1, desks[~plain], sites[~plain], 443, "ssl", 1300, 7000, 4
@@ -142,7 +142,7 @@ def _timers(period: Period) -> list[pl.DataFrame]:
     return [
         every(1024, TIME_SERVER, 123, orig_port=123, **exchange("udp", "ntp", 48, 48)),
         every(1800, GATEWAY, 67, orig_port=68, **exchange("udp", "dhcp", 300, 300)),
-        every(300, RESOLVER, 53, **exchange("udp", "dns", 41, 57)),
+        every(300, RESOLVER, 53, subject=UPDATE_SERVER, **exchange("udp", "dns", 41, 57)),
         every(900, GATEWAY, 0, orig_port=8, conn_state="OTH", **exchange("icmp", None, 56, 56)),
         every(HOUR, UPDATE_SERVER, 443, **exchange("tcp", "ssl", 1150, 4800)),
     ]
@@ -153,13 +153,17 @@ def _visits(period: Period) -> pl.DataFrame:
     return _sessions(period.rng, times, visitors, WEB_SERVER, 443, "ssl", 900, 9000, 2)
 
 
-def _lookups(rng: np.random.Generator, times: np.ndarray, orig: Any, resp: int) -> pl.DataFrame:
+def lookups(
+    rng: np.random.Generator, times: np.ndarray, orig: Any, subject: Any, resp: int = RESOLVER
+) -> pl.DataFrame:
+    """Queries for the name of the address `subject`."""
     count = len(times)
     question = rng.integers(30, 60, count)
     return draft(
         times,
         orig=orig,
         resp=resp,
+        subject=subject,
         port=53,
         proto="udp",
         service="dns",

@@ -1,22 +1,27 @@
-"""Writing connections as the packets that would make them, as `tcpdump -s 96` captures them."""
+"""Writing connections as the packets that would make them, with each side's first message.
+
+Payloads are otherwise zeros, and are cut as `tcpdump -s 96` would cut them.
+"""
 
 import os
 import struct
 from ipaddress import IPv4Address
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from flowmoth.core.atomic import atomic_write
+from flowmoth.core.events import Events
+from flowmoth.simulate import messages
 from flowmoth.simulate.exchange import packets_of
 
-SNAP_LENGTH = 96
+_USUAL_LENGTH, _SNAP_LENGTH = 96, 1514
 
-_FILE_HEADER = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, SNAP_LENGTH, 1)
+_FILE_HEADER = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, _SNAP_LENGTH, 1)
 _PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17}
 _PACKETS_A_WRITE = 1 << 16
 _RECORD_BYTES, _ETHERNET_BYTES, _IP_BYTES, _TCP_BYTES, _UDP_BYTES = 16, 14, 20, 20, 8
-_SEGMENT_ROOM = SNAP_LENGTH - _ETHERNET_BYTES - _IP_BYTES
 
 _RECORD = [("seconds", "<u4"), ("microseconds", "<u4"), ("captured", "<u4"), ("length", "<u4")]
 _ETHERNET = [
@@ -34,42 +39,73 @@ _TCP = [
 _UDP = [("source_port", ">u2"), ("target_port", ">u2"), ("length", ">u2"), ("checksum", ">u2")]
 _ICMP = [("type", "u1"), ("code", "u1"), ("checksum", ">u2"), ("echo", ">u4")]
 
-_DNS_QUESTION = b"\x00\x01\x00\x00\x00\x00\x00\x00\x07example\x03com\x00\x00\x01\x00\x01"
-_GREETINGS = {  # how the originator's and the responder's payloads begin; zeros follow
-    None: (b"", b""),
+_NAME_FIELDS = {
+    "dns": ("query", "answers"),
+    "ssl": ("server_name",),
+    "http": ("method", "uri", "host", "user_agent"),
+}
+_GREETINGS: dict[str | None, tuple[bytes, bytes]] = {  # the originator's and the responder's
+    "dce_rpc": (b"\x05\x00\x0b", b"\x05\x00\x0c"),
     "dhcp": (b"\x01\x01\x06", b"\x02\x01\x06"),
-    "dns": (b"\x4d\x4f\x01\x00" + _DNS_QUESTION, b"\x4d\x4f\x81\x80" + _DNS_QUESTION),
     "ftp": (b"USER admin\r\n", b"220 FTP server ready\r\n"),
-    "http": (b"GET / HTTP/1.1\r\nHost: example.com\r\n\r\n", b"HTTP/1.1 200 OK\r\n\r\n"),
     "ntp": (b"\x23", b"\x24\x02"),
     "smb": (b"\x00\x00\x00\x40\xfeSMB\x40", b"\x00\x00\x00\x40\xfeSMB\x40"),
     "smtp": (b"EHLO example.com\r\n", b"220 example.com ESMTP\r\n"),
     "ssh": (b"SSH-2.0-client\r\n", b"SSH-2.0-server\r\n"),
-    "ssl": (b"\x16\x03\x01\x02\x00\x01", b"\x16\x03\x03\x00\x7a\x02"),
 }
-_GREETING_BYTES = np.array(
-    [list(text.ljust(_SEGMENT_ROOM, b"\0")) for pair in _GREETINGS.values() for text in pair], "u1"
-)
 
 
-def write_pcap(connections: pl.DataFrame, path: str | os.PathLike[str]) -> int:
-    """Write simulated connections as an Ethernet capture. Returns the number of packets."""
+def write_pcap(traffic: pl.DataFrame | Events, path: str | os.PathLike[str]) -> int:
+    """Write simulated connections or events as an Ethernet capture. Returns its packets' number."""
+    events = Events(conn=traffic) if isinstance(traffic, pl.DataFrame) else traffic
+    connections, (numbers, greetings) = events.conn, _greetings(events)
     ends = connections.select(
         _numeric(connections["id.orig_h"]).alias("orig_h"),
         _numeric(connections["id.resp_h"]).alias("resp_h"),
         orig_p="id.orig_p",
         resp_p="id.resp_p",
         protocol=pl.col("proto").replace_strict(_PROTOCOLS, return_dtype=pl.UInt8),
-        greeting=pl.col("service").replace_strict(
-            {name: 2 * place for place, name in enumerate(_GREETINGS) if name}, default=0
-        ),
+        greeting=numbers,
     )
+    width = max(_USUAL_LENGTH - _ETHERNET_BYTES - _IP_BYTES, _TCP_BYTES + max(map(len, greetings)))
+    padded = b"".join(greeting.ljust(width + width % 2, b"\0") for greeting in greetings)
+    payloads = np.frombuffer(padded, np.uint8).reshape(len(greetings), -1)
+    sizes = np.array(list(map(len, greetings)))
     packets = packets_of(connections)
     with atomic_write(path) as file:
         file.write(_FILE_HEADER)
         for piece in packets.iter_slices(_PACKETS_A_WRITE):
-            file.write(_records(_addressed(piece.hstack(ends[piece["connection"]]))))
+            own = _addressed(piece.hstack(ends[piece["connection"]]))
+            file.write(_records(own, payloads[own["greeting"]], sizes[own["greeting"]]))
     return packets.height
+
+
+def _greetings(events: Events) -> tuple[pl.Series, list[bytes]]:
+    """Each connection's place in a list of first messages. The responder's is the next."""
+    rows = events.conn.select("uid", "service")
+    for log, fields in _NAME_FIELDS.items():
+        named = getattr(events, log).select("uid", *fields).unique("uid", keep="first")
+        rows = rows.join(named, on="uid", how="left", maintain_order="left")
+    rows = rows.drop("uid")
+    distinct = rows.unique(maintain_order=True)
+    numbered = distinct.with_columns(number=1 + 2 * pl.int_range(pl.len()))
+    numbers = rows.join(numbered, on=rows.columns, nulls_equal=True, maintain_order="left")
+    pairs = map(_first_messages, distinct.iter_rows(named=True))
+    return numbers["number"], [b"", *(message for pair in pairs for message in pair)]
+
+
+def _first_messages(row: dict[str, Any]) -> tuple[bytes, bytes]:
+    match row["service"]:
+        case "dns":
+            name = row["query"] or "example.com"
+            return messages.dns_query(name), messages.dns_response(name, row["answers"])
+        case "ssl":
+            return messages.tls_hello(row["server_name"]), b"\x16\x03\x03\x00\x7a\x02"
+        case "http":
+            line = row["method"] or "GET", row["uri"] or "/"
+            request = messages.http_request(*line, row["host"], row["user_agent"])
+            return request, b"HTTP/1.1 200 OK\r\n\r\n"
+    return _GREETINGS.get(row["service"], (b"", b""))
 
 
 def _numeric(addresses: pl.Series) -> pl.Series:
@@ -91,10 +127,11 @@ def _addressed(packets: pl.DataFrame) -> dict[str, np.ndarray]:
     return {column.name: column.to_numpy() for column in packets}
 
 
-def _records(packets: dict[str, np.ndarray]) -> bytes:
-    segments, segment_length = _segments(packets)
+def _records(packets: dict[str, np.ndarray], payloads: np.ndarray, said: np.ndarray) -> bytes:
+    """`said` is how many bytes of each row of `payloads` matter."""
+    segments, segment_length = _segments(packets, payloads)
     length = _ETHERNET_BYTES + _IP_BYTES + segment_length
-    captured = np.minimum(length, SNAP_LENGTH)
+    captured = np.minimum(length, np.maximum(_USUAL_LENGTH, length - packets["size"] + said))
     seconds, microseconds = np.divmod(packets["time"], 1_000_000)
     source, target, protocol = packets["source"], packets["target"], packets["protocol"]
     local_card, ipv4, dont_fragment = 0x0200, 0x0800, 0x4000
@@ -113,12 +150,14 @@ def _records(packets: dict[str, np.ndarray]) -> bytes:
     return rows[np.arange(rows.shape[1]) < _RECORD_BYTES + captured[:, None]].tobytes()
 
 
-def _segments(packets: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _segments(
+    packets: dict[str, np.ndarray], payloads: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The captured part of each transport header and payload, and their whole length."""
     protocol, size = packets["protocol"], packets["size"]
     ports = packets["source_port"], packets["target_port"]
     length = size + np.where(protocol == _PROTOCOLS["tcp"], _TCP_BYTES, _UDP_BYTES)
-    payload = _GREETING_BYTES[packets["greeting"]] * (np.arange(_SEGMENT_ROOM) < size[:, None])
+    payload = payloads * (np.arange(payloads.shape[1]) < size[:, None])
     pseudo_header = (
         length
         + protocol

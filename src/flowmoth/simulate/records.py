@@ -26,6 +26,7 @@ _DRAFT_DEFAULTS = {
     "orig_port": (pl.Int32, None),
     "resp": (pl.UInt32, None),
     "port": (pl.Int32, None),
+    "subject": (pl.UInt32, None),  # the address whose name is used, if not the responder's
     "proto": (pl.String, "tcp"),
     "service": (pl.String, None),
     "conn_state": (pl.String, "SF"),
@@ -71,6 +72,10 @@ def around(
 
 def finish(drafts: list[pl.DataFrame], rng: np.random.Generator) -> pl.DataFrame:
     """Whole records with CONNECTION_SCHEMA, in order of their end."""
+    return finish_with_subjects(drafts, rng).drop("subject")
+
+
+def finish_with_subjects(drafts: list[pl.DataFrame], rng: np.random.Generator) -> pl.DataFrame:
     rows = pl.concat(drafts).sort("ts", maintain_order=True)
     rows = _with_packets(_without_the_unsent(rows))
     turn = pl.int_range(pl.len()).over("orig") + pl.col("orig").cast(pl.Int64) * 7919
@@ -87,7 +92,8 @@ def finish(drafts: list[pl.DataFrame], rng: np.random.Generator) -> pl.DataFrame
         _dotted(rows["resp"]).alias("id.resp_h"),
         pl.col("port").alias("id.resp_p"),
     )
-    rows = rows.select(pl.col(name).cast(kind) for name, kind in CONNECTION_SCHEMA.items())
+    fields = (pl.col(name).cast(kind) for name, kind in CONNECTION_SCHEMA.items())
+    rows = rows.select(*fields, pl.coalesce("subject", "resp"))
     return rows.sort(end_time(), maintain_order=True)
 
 

@@ -1,12 +1,14 @@
-"""Writing connections as Zeek's conn.log."""
+"""Writing connections as Zeek's conn.log, and names as its other logs."""
 
 import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import BinaryIO, Literal
 
 import polars as pl
 
 from flowmoth.core.atomic import atomic_write
+from flowmoth.core.events import Events
 from flowmoth.core.schema import NORMAL
 from flowmoth.simulate.records import end_time
 
@@ -31,9 +33,7 @@ _FIELDS = {
 }
 # As in the Stratosphere Lab's labelled logs.
 _LABEL_FIELDS = {"label": "string", "detailed-label": "string"}
-_PREAMBLE = (
-    "#separator \\x09\n#set_separator\t,\n#empty_field\t(empty)\n#unset_field\t-\n#path\tconn\n"
-)
+_PREAMBLE = "#separator \\x09\n#set_separator\t,\n#empty_field\t(empty)\n#unset_field\t-\n"
 
 
 def write_zeek(
@@ -48,11 +48,34 @@ def write_zeek(
     pieces = [connections] if isinstance(connections, pl.DataFrame) else connections
     with atomic_write(path) as file:
         if format == "tsv":
-            names, types = "\t".join(fields), "\t".join(fields.values())
-            file.write(f"{_PREAMBLE}#fields\t{names}\n#types\t{types}\n".encode())
+            file.write(_header("conn", fields))
         for piece in _in_expiry_order(pieces):
             rows = _with_zeek_fields(piece).select(list(fields))
             (_write_tsv if format == "tsv" else _write_json)(rows, file)
+
+
+def write_zeek_folder(
+    events: Events, folder: str | os.PathLike[str], *, format: Literal["tsv", "json"] = "tsv"
+) -> None:
+    """Write conn.log, and dns.log, ssl.log and http.log where there are such records."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    write_zeek(events.conn, Path(folder, "conn.log"), format=format)
+    for log, records in events.logs():
+        if log not in ("dns", "ssl", "http"):
+            continue
+        rows = records if log == "dns" else records.drop("proto")
+        with atomic_write(Path(folder, f"{log}.log")) as file:
+            if format == "tsv":
+                types = _FIELDS | {"answers": "vector[string]"}
+                file.write(_header(log, {name: types.get(name, "string") for name in rows.columns}))
+                _write_tsv(rows, file)
+            else:
+                _write_json(rows.with_columns(pl.col("^answers$").str.split(",")), file)
+
+
+def _header(log: str, fields: dict[str, str]) -> bytes:
+    names, types = "\t".join(fields), "\t".join(fields.values())
+    return f"{_PREAMBLE}#path\t{log}\n#fields\t{names}\n#types\t{types}\n".encode()
 
 
 def _in_expiry_order(pieces: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
