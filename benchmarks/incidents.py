@@ -10,16 +10,16 @@ import numpy as np
 import polars as pl
 
 from benchmarks.harness import public_data
-from benchmarks.scenarios.suite import families_found, scenario_batches
+from benchmarks.scenarios.suite import SCENARIOS, families_found, is_right
 from flowmoth.core.events import END_TIME
-from flowmoth.core.schema import NORMAL
 from flowmoth.core.tally import Tally
 from flowmoth.features.windows.counter import WindowFeatures
 from flowmoth.io.ordering.external_sort import by_end
 from flowmoth.pipeline.baseline import train_baseline
+from flowmoth.pipeline.incident_metrics import incident_metrics
 from flowmoth.pipeline.inputs import open_inputs, read
-from flowmoth.pipeline.traffic import find_incidents, incident_metrics
 from flowmoth.simulate.network import simulate_connections
+from flowmoth.workflows.detect import detect
 
 # The attackers are those that the publishers name. The families are model-labelled.
 ATTACKS = (
@@ -40,11 +40,6 @@ ORDINARY_CAPTURES = "captures/[lpu]*/*.pcap*"
 LABELLED_PCS = "connections/labelled/ctu-normal-*"
 OFFICE_DAY = "connections/benign/m57-office-day18.conn.log.gz"
 UNTUNED_SEEDS = range(100, 110)
-
-
-def incidents_in(path):
-    tally = Tally()
-    return list(find_incidents(open_inputs(path, tally=tally).batches(), None, tally=tally))
 
 
 def rank_of(incidents, source, family):
@@ -74,13 +69,13 @@ def batches_of(connections):
 
 
 def against_baseline(detector, connections):
-    return list(find_incidents(batches_of(connections), detector, tally=Tally()))
+    return detect(connections, detector)
 
 
 def print_attacks(data):
     print("| File | Attacker | Family | Rank | Incidents |\n|---|---|---|---|---|")
     for name, source, family in ATTACKS:
-        found = incidents_in(data / name)
+        found = detect(data / name)
         rank = rank_of(found, source, family) or "missed"
         print(f"| {_short(data / name)} | {source} | {family} | {rank} | {len(found)} |")
 
@@ -88,12 +83,12 @@ def print_attacks(data):
 def print_ordinary(data):
     print("\n| Ordinary traffic | Incidents |\n|---|---|")
     for path in sorted(data.glob(ORDINARY_LOGS)):
-        print(f"| {_short(path)} | {len(incidents_in(path))} |")
-    counts = [len(incidents_in(path)) for path in data.glob(ORDINARY_CAPTURES)]
+        print(f"| {_short(path)} | {len(detect(path))} |")
+    counts = [len(detect(path)) for path in data.glob(ORDINARY_CAPTURES)]
     print(f"| {len(counts)} ordinary captures | {sum(counts)} |")
     print("\n| Exposed PC | Incidents | False | Sources found |\n|---|---|---|---|")
     for path in sorted(data.glob(LABELLED_PCS)):
-        figures = incident_metrics(open_inputs(path).batches(), None)
+        figures = incident_metrics(open_inputs(path).events_with_batches())
         row = "{incidents} | {false_incidents} | {attackers_found:,} of {attackers:,}"
         print(f"| {_short(path)} | {row.format(**figures)} |")
 
@@ -117,16 +112,13 @@ def print_baselines(data):
 
 
 def print_scenarios():
-    results = (families_found(scenario_batches(seed)) for seed in UNTUNED_SEEDS)
-    runs = [item for result in results for item in result.items()]
     print("\n| Simulated | Runs | Right | Wrong |\n|---|---|---|---|")
-    for family in dict.fromkeys(family for (family, _), _ in runs):
-        own = [(name, found) for (wanted, name), found in runs if wanted == family]
-        wrong = [
-            name for name, found in own if (found if family == NORMAL else family not in found)
-        ]
+    for family in dict.fromkeys(family for family, _, _ in SCENARIOS):
+        places = [place for place, scenario in enumerate(SCENARIOS) if scenario[0] == family]
+        runs = [(place, seed) for place in places for seed in UNTUNED_SEEDS]
+        wrong = [SCENARIOS[run[0]][1] for run in runs if not is_right(run[0], families_found(*run))]
         listed = "; ".join(f"{name} ({wrong.count(name)})" for name in dict.fromkeys(wrong))
-        print(f"| {family} | {len(own)} | {len(own) - len(wrong)} | {listed} |")
+        print(f"| {family} | {len(runs)} | {len(runs) - len(wrong)} | {listed} |")
 
 
 def _short(path):

@@ -31,7 +31,6 @@ from flowmoth.papers.experiment import Settings
 from flowmoth.papers.output import table_to_dict
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.zeek import write_zeek
-from flowmoth.workflows.detect import stream_detections
 from tests.tables import labelled_table
 
 HOST = "127.0.0.1"
@@ -142,34 +141,6 @@ def test_reproduce_gives_the_same_tables(cluster):
     with losing_a_worker(cluster, after=2), spread(cluster):
         there = tables()
     assert there == tables()
-
-
-def test_detect_gives_the_same_incidents_tally_and_status(cluster, archive, monkeypatch):
-    monkeypatch.chdir(archive.parent)  # which is not where the workers are
-    monkeypatch.setattr("flowmoth.cli.progress._SECONDS_BETWEEN_LINES", float("inf"))
-    words = ("detect", archive.name, "--format=json")
-    here = run(*words)
-    assert here.exit_code == 3
-    assert {"beacon", "port scan"} <= {json.loads(at)["family"] for at in here.stdout.splitlines()}
-    # Six tasks survey the logs, so the worker dies with a piece of the archive.
-    with losing_a_worker(cluster, after=7):
-        there = run(*words, "--cluster", cluster.scheduler_address)
-
-    def account(result):
-        return [line for line in result.stderr.splitlines() if "Compiling" not in line]
-
-    assert (there.exit_code, there.stdout, account(there)) == (3, here.stdout, account(here))
-
-
-def test_a_file_that_workers_cannot_see_is_no_partial_result(cluster, archive, tmp_path):
-    (log := tmp_path / "conn.log").write_bytes((archive / "conn.0.log").read_bytes())
-    with spread(cluster):
-        found = iter(stream_detections([archive / "conn.1.log", log]))
-        with pytest.MonkeyPatch.context() as patch:
-            # It vanishes once this process has looked at it.
-            patch.setattr("flowmoth.cluster.Cluster.threads", lambda _: log.unlink(True) or 2)
-            with pytest.raises(ClusterError, match=r"cannot read .*conn.log: every worker must"):
-                next(found)
 
 
 def test_an_error_in_a_run_arrives_as_itself(cluster):

@@ -16,8 +16,7 @@ from typer.main import get_command
 from flowmoth import RuleBase, cluster
 from flowmoth.cli.main import app
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.ignore import IgnoreList
-from flowmoth.incidents.incident import BUILTIN_FAMILIES
+from flowmoth.pipeline.setup import Setup
 from tests.commands import run_flowmoth
 from tests.tables import labelled_table
 
@@ -58,9 +57,14 @@ def load_json(block):
         RuleBase.from_dict(document)
 
 
-def load_ignore_list(block):
-    Path("ignore.toml").write_text(block)
-    IgnoreList("ignore.toml", BUILTIN_FAMILIES, Tally())
+def save_toml(block):
+    """A block that opens with its file's name is saved as that. Any other is an ignore list."""
+    named = re.match(r"# (\S+\.toml)\n", block)
+    path = Path(named[1] if named else "ignore.toml")
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(block)
+    if not named:
+        Setup.load(Tally(), ignore=path)
 
 
 @pytest.fixture
@@ -84,7 +88,7 @@ def test_examples_run(page):
         "python": lambda block: exec(block, names),
         "sh": run_shell,
         "json": load_json,
-        "toml": load_ignore_list,
+        "toml": save_toml,
     }
     for language, block in FENCE.findall(page.read_text()):
         for (name, *arguments), _ in commands_in(block):

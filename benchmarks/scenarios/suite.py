@@ -1,18 +1,17 @@
-"""All the scenarios as one stream, each in a day of its own."""
+"""Running the scenarios, each on its own."""
 
 import numpy as np
 import polars as pl
 
 from benchmarks.scenarios.attacks import ATTACKS
 from benchmarks.scenarios.lookalikes import LOOKALIKES
+from flowmoth.core.events import Events
 from flowmoth.core.schema import NORMAL
 from flowmoth.core.tally import Tally
-from flowmoth.features.windows.counter import WindowFeatures
-from flowmoth.pipeline.traffic import find_incidents
+from flowmoth.pipeline.setup import Setup
+from flowmoth.pipeline.watch import judge_all
 from flowmoth.simulate.network import START
 from flowmoth.simulate.records import finish
-
-DAY = 86400.0
 
 SCENARIOS = [
     *((family, name, make) for family, own in ATTACKS.items() for name, make in own.items()),
@@ -20,24 +19,25 @@ SCENARIOS = [
 ]
 
 
-def scenario_batches(seed):
-    drafts = [
-        part.with_columns(pl.col("ts") + START + DAY * place)
-        for place, (_, _, make) in enumerate(SCENARIOS)
-        for part in make(np.random.default_rng([seed, place]))
-    ]
-    connections = finish(drafts, np.random.default_rng(seed))
-    return map(WindowFeatures(Tally()).push, connections.iter_slices(1 << 15))
+def scenario_events(make, rng):
+    """A scenario's parts are drafts of connections, or Events of other logs. It starts at any
+    moment of an hour, since rollups cut time at the full ones.
+    """
+    parts, later = make(rng), pl.col("ts") + START + rng.uniform(0, 3600)
+    drafts = [part for part in parts if not isinstance(part, Events)]
+    steps = [part for part in parts if isinstance(part, Events)]
+    others = {log: rows.with_columns(later) for log, rows in Events.concat(steps).logs()}
+    if drafts:
+        others["conn"] = finish([part.with_columns(later) for part in drafts], rng)
+    return Events(**others)
 
 
-def scenario_at(time):
-    """The place in `SCENARIOS` of the one that runs at this time, or at each of these."""
-    return np.round((time - START) / DAY).astype(int)
+def families_found(place, seed):
+    """The families of the incidents that the scenario at this place in `SCENARIOS` gives."""
+    events = scenario_events(SCENARIOS[place][2], np.random.default_rng([seed, place]))
+    return sorted(judge_all([events], Setup(), Tally()).grouped.unique("id")["family"])
 
 
-def families_found(batches):
-    """For each scenario's family and name, the families of its incidents."""
-    found = {(family, name): [] for family, name, _ in SCENARIOS}
-    for incident in find_incidents(batches, None, tally=Tally(), n_jobs=1):
-        found[SCENARIOS[scenario_at(np.float64(incident.start))][:2]].append(incident.family)
-    return found
+def is_right(place, found):
+    family = SCENARIOS[place][0]
+    return not found if family == NORMAL else family in found

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +67,11 @@ def follow(log: Path, rotations: int) -> Run:
     with ThreadPoolExecutor(1) as pool:
         writer = pool.submit(_write, log, current, rotations, tally, stop)
         try:
-            closed = [incident for incident in found if incident.status == "closed"]
+            closed = [
+                replace(one, merged=())
+                for one in found
+                if one.status == "closed" and not one.withdrawn
+            ]
         finally:
             stop.set()
     return Run(sorted(closed, key=lambda found: found.id), tally, writer.result())

@@ -11,6 +11,8 @@ _EXPORTS = {
     "train": "workflows.train",
     "evaluate": "workflows.evaluate",
     "detect": "workflows.detect",
+    "hunt": "workflows.hunt",
+    "extract": "workflows.extract",
     "select": "workflows.select",
     "calibrate": "workflows.calibrate",
     "on_cluster": "cluster",

@@ -27,7 +27,7 @@ def test_every_format_tells_of_the_same_incident(flowmoth, scan_log, scanner, tm
     assert (ours["family"], ours["sources"]) == ("port scan", [scanner])
     assert eve["src_ip"] == ecs["source"]["ip"] == scanner
     assert eve["alert"]["metadata"]["flowmoth_id"] == [ecs["event"]["id"]] == [ours["id"]]
-    text = flowmoth("detect", scan_log, "--report", tmp_path / "r.html").stdout
+    text = flowmoth("detect", scan_log, "--by", "incident", "--report", tmp_path / "r.html").stdout
     assert f"1. port scan  {scanner} -> {ours['targets'][0]}" in text
     assert ours["id"] in (tmp_path / "r.html").read_text()
 

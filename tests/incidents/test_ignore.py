@@ -1,21 +1,31 @@
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.incidents.ignore import IgnoreList
-from flowmoth.incidents.incident import BUILTIN_FAMILIES
+
+FAMILIES = ("port scan", "host sweep", "beacon", "background scan")
 
 
 @pytest.fixture
-def four(alerts):
-    return alerts(
-        (0, "port scan", "10.0.0.5", "192.0.2.1", 22),
-        (1, "beacon", "10.0.1.9", "10.0.0.5", 8080),
-        (2, "beacon", "2001:db8::7", "not an address", None),
-        (3, "host sweep", "10.0.1.9", "192.0.2.1", 22, {"proto": "icmp"}),
+def four():
+    return pl.DataFrame(
+        [
+            ("port scan", "10.0.0.5", "192.0.2.1", 22, "tcp", None, None),
+            ("beacon", "10.0.1.9", "10.0.0.5", 8080, "tcp", "a.example.com", None),
+            ("beacon", "2001:db8::7", "not an address", None, "udp", "x.org", "a.b.x.org"),
+            ("host sweep", "10.0.1.9", "192.0.2.1", 22, "icmp", "notexample.com", None),
+        ],
+        ["family", "source", "target", "port", "proto", "name", "query"],
+        orient="row",
     )
+
+
+def left_by(ignored, findings):
+    return (~ignored.hides(findings)).arg_true().to_list()
 
 
 @pytest.mark.parametrize(
@@ -30,15 +40,14 @@ def four(alerts):
         ('ports = [22, "8000-8100"]', [2, 3]),
         ('families = ["Port_Scan", "host-sweep"]\nports = []', [1, 2]),
         ('[[rule]]\nsources = ["10.0.1.9"]\nfamilies = ["beacon"]', [0, 2, 3]),
+        ('domains = ["*.Example.com.", "b.x.org"]', [0, 3]),
         ('ports = [22]\n[[rule]]\ntargets = ["10.0.0.0/8"]', [2, 3]),
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_what_is_hidden_and_counted(four, tmp_path, text, left, encoding):
+def test_what_is_hidden(four, tmp_path, text, left, encoding):
     (path := tmp_path / "ignore.toml").write_text(f"# Ours\n{text}\n", encoding, newline="\r\n")
-    tally = Tally()
-    assert IgnoreList(path, BUILTIN_FAMILIES, tally).apply(four)["row"].to_list() == left
-    assert tally.total("hidden") == 4 - len(left)
+    assert left_by(IgnoreList(path, FAMILIES, Tally()), four) == left
 
 
 @pytest.mark.parametrize(
@@ -50,6 +59,7 @@ def test_what_is_hidden_and_counted(four, tmp_path, text, left, encoding):
         ('adresses = ["10.0.0.5"]', "'adresses' is not a key"),
         ('addresses = ["10.0.0.500"]', "not an address"),
         ("addresses = [5]", "not an address"),
+        ('domains = ["10.0.0.5"]', "not a domain"),
         ("ports = [70000]", "not a port"),
         ('families = ["scan"]', "choose from port scan"),
         ("[[rule]]", "would hide everything"),
@@ -61,20 +71,20 @@ def test_a_mistake_is_named(tmp_path, text, message):
     if text is not None:
         (tmp_path / "ignore.toml").write_text(text)
     with pytest.raises(InputError, match=rf"ignore\.toml: .*{message}"):
-        IgnoreList(tmp_path / "ignore.toml", BUILTIN_FAMILIES, Tally())
+        IgnoreList(tmp_path / "ignore.toml", FAMILIES, Tally())
 
 
 def test_an_edit_applies_at_once_and_a_bad_one_does_not(four, tmp_path):
     (path := tmp_path / "ignore.toml").write_text("")
-    ignored = IgnoreList(path, BUILTIN_FAMILIES, tally := Tally())
+    ignored = IgnoreList(path, FAMILIES, tally := Tally())
     path.write_text('families = ["beacon"]')
-    assert ignored.apply(four).height == 2
+    assert left_by(ignored, four) == [0, 3]
     path.write_text("families = [")
-    assert ignored.apply(four).height == 2
+    assert left_by(ignored, four) == [0, 3]
     assert "stays in force" in tally.warnings[0]
 
 
 def test_the_example_in_the_docs_is_a_valid_list(four, tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "incidents.md").read_text()
     (path := tmp_path / "ignore.toml").write_text(page.split("```toml")[1].split("```")[0])
-    assert IgnoreList(path, BUILTIN_FAMILIES, Tally()).apply(four)["row"].to_list() == [3]
+    assert left_by(IgnoreList(path, FAMILIES, Tally()), four) == [3]

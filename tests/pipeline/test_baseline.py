@@ -4,11 +4,13 @@ import pytest
 import flowmoth
 from benchmarks import incidents as public
 from flowmoth.core.tally import Tally
+from flowmoth.detections.library import load_detections
 from flowmoth.errors import InputError
 from flowmoth.features.windows.counter import WindowFeatures
 from flowmoth.pipeline import baseline_sample as held
 from flowmoth.pipeline.baseline import calibrate_traffic, fit_budget, train_baseline
-from flowmoth.pipeline.traffic import find_incidents
+from flowmoth.pipeline.setup import Setup
+from flowmoth.pipeline.watch import judge_traffic
 from flowmoth.simulate.network import START, simulate_connections
 
 DAY = 86400
@@ -25,7 +27,10 @@ def batches(connections, size=10**6):
 
 
 def families(detector, connections, tally=None):
-    found = find_incidents(batches(connections), detector, tally=tally or Tally())
+    """Without the detection of uploads, which would name what the baseline is to find."""
+    others = [one for one in load_detections() if one.name != "upload"]
+    setup = Setup(detections=others, detector=detector)
+    found = judge_traffic(connections, setup, tally or Tally()).incidents
     return sorted(incident.family for incident in found)
 
 
@@ -42,7 +47,9 @@ def test_another_ordinary_day_is_silent(baseline):
 def test_rules_name_what_they_know_and_the_baseline_finds_the_rest(baseline, tmp_path):
     baseline.save(tmp_path / "model")
     (batch,) = batches(day(1, ["upload", "port scan", "host sweep"]))
-    found = {incident.family: incident for incident in flowmoth.detect(batch, tmp_path / "model")}
+    (tmp_path / "upload.toml").write_text("enabled = false")
+    incidents = flowmoth.detect(batch, tmp_path / "model", detections=tmp_path)
+    found = {incident.family: incident for incident in incidents}
     assert sorted(found) == ["host sweep", "port scan", "unusual"]
     story, reason, *_ = found["unusual"].reasons
     assert "MB sent" in story.text

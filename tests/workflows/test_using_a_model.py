@@ -65,11 +65,11 @@ def test_drift_is_named_and_calibrate_mends_it(trained):
     assert 0.002 < mended["alert"].mean() < 0.02
 
 
-def test_a_baseline_of_traffic_is_credited_with_what_the_built_in_rules_name():
+def test_rates_are_the_models_own_and_incidents_are_those_of_detect():
     baseline = flowmoth.train(simulate_connections(0, 1.0, (), hosts=3), assume_normal=True)
     deaf = replace(baseline, calibration=replace(baseline.calibration, threshold=1e9))
     found = flowmoth.evaluate(simulate_connections(0, 0.2, ["port scan"], hosts=3), deaf)
-    assert found.families["port scan"].named > 0.9
+    assert found.detection_rate == 0
     assert found.incidents["attackers_found"] == 1
 
 

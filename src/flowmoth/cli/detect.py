@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from flowmoth.cli import options
+from flowmoth.cli import options, site_options
 
 
 class DetectFormat(StrEnum):
@@ -21,7 +21,7 @@ def detect(
         list[str],
         typer.Argument(
             metavar="INPUT...",
-            help="Captures, connection logs or tables: files, folders, or - for standard input.",
+            help="Captures, a sensor's logs or tables: files, folders, or - for standard input.",
         ),
     ],
     model: options.ModelOrRules = None,
@@ -29,14 +29,13 @@ def detect(
         bool,
         typer.Option("--follow", "-f", help="Keep reading a Zeek or EVE log as it grows."),
     ] = False,
-    ignore: Annotated[
-        Path | None,
-        typer.Option(
-            "--ignore",
-            metavar="FILE",
-            help="A TOML list of addresses, networks, ports and families not to report.",
-        ),
-    ] = None,
+    home: site_options.Home = None,
+    domain: site_options.Domain = None,
+    feed: site_options.Feed = None,
+    detections: site_options.Detections = None,
+    ignore: site_options.Ignore = None,
+    site: Annotated[Path | None, site_options.site_option()] = None,
+    by: site_options.By = None,
     report: options.Report = None,
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
@@ -53,6 +52,7 @@ def detect(
     \b
     Examples:
       flowmoth detect capture.pcap --report incidents.html
+      flowmoth detect logs/ --home 192.0.2.0/24 --feed bad-domains.txt --by host
       flowmoth detect conn.log --follow --model site.model --format eve
       tcpdump -U -w - | flowmoth detect -
       flowmoth detect flows.csv --model flows.model --format json
@@ -63,7 +63,9 @@ def detect(
     if follow and cluster is not None:
         raise typer.BadParameter("--follow reads in one process, and cannot use --cluster")
     with (
-        running(reads=[*inputs, model, ignore], writes=[report], quiet=quiet) as job,
+        running(
+            reads=[*inputs, *(feed or ()), model, ignore, site], writes=[report], quiet=quiet
+        ) as job,
         on_cluster(cluster, n_jobs=jobs),
     ):
         job.progress("detecting")
@@ -76,9 +78,14 @@ def detect(
             from flowmoth.models.detector import as_detector
 
             detector = as_detector(model)
+        printer = Printer(job, output_format.value, report, about(inputs, model), detector, by)
         found = stream_detections(
             inputs,
             detector,
+            home=home,
+            domain=domain,
+            feed=feed,
+            detections=detections,
             ignore=ignore,
             follow=follow,
             stop=job.stop,
@@ -87,4 +94,4 @@ def detect(
             tally=job.tally,
             progress=job.progress,
         )
-        Printer(job, output_format.value, report, about(inputs, model), detector).print(found)
+        printer.print(found)

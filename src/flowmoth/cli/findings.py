@@ -20,7 +20,7 @@ from flowmoth.report.json_output import json_line, verdict_lines
 from flowmoth.report.overview import overview_view, recap_view, title
 from flowmoth.report.siem import ecs_event, eve_alert
 from flowmoth.report.verdicts import VerdictSummary, verdicts_view
-from flowmoth.workflows.detect import Detections
+from flowmoth.workflows.detect import Results
 
 if TYPE_CHECKING:
     from flowmoth.models.detector import Detector
@@ -49,7 +49,7 @@ class Printer:
                 "for --by host use --format json"
             )
 
-    def print(self, found: Detections) -> None:
+    def print(self, found: Results) -> None:
         if found.kind == "table" and self.detector is not None:
             self._verdicts(found, self.detector)
         elif found.live:

@@ -15,7 +15,14 @@ def inspect(
     model: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[MODEL]", help="A model file or a rule file.  [default: the built-in rules]"
+            metavar="[MODEL]",
+            help="A model, a rule file or a folder of detections.  [default: the built-in ones]",
+        ),
+    ] = None,
+    export: Annotated[
+        Path | None,
+        typer.Option(
+            "--export", metavar="DIR", help="Write the built-in detections here, to edit."
         ),
     ] = None,
     report: options.Report = None,
@@ -27,12 +34,19 @@ def inspect(
     Examples:
       flowmoth inspect
       flowmoth inspect site.model --report model.html
-      flowmoth inspect --format json > built-in-rules.json
+      flowmoth inspect --export detections
     """
     from flowmoth.cli.job import running
 
+    if export and (model or report):
+        raise typer.BadParameter("--export writes the built-in detections, and takes nothing else")
     with running(reads=[model], writes=[report]) as job:
-        if model is None or _is_json(model):
+        if export:
+            from flowmoth.detections.export import export_detections
+
+            files = export_detections(export)
+            job.say(f"{len(files)} files written; edit them, and use detect --detections {export}")
+        elif model is None or model.is_dir() or _is_json(model):
             _show_rules(job, model, report, output_format)
         else:
             _show_model(job, model, report, output_format)
@@ -59,11 +73,15 @@ def _show_model(job: "Job", path: Path, report: Path | None, output_format: opti
 def _show_rules(
     job: "Job", path: Path | None, report: Path | None, output_format: options.Format
 ) -> None:
-    from flowmoth.detections.builtin_rules import builtin_rules
+    from flowmoth.detections.library import as_one_rule_base, load_detections
     from flowmoth.fuzzy.rulebase import RuleBase
     from flowmoth.report.rules import rules_view
 
-    base = builtin_rules() if path is None else RuleBase.load(path)
+    base = (
+        RuleBase.load(path)
+        if path and not path.is_dir()
+        else as_one_rule_base(load_detections(path))
+    )
     job.show_as(output_format, base.to_dict(), rules_view(base, {}))
     if report:
         from flowmoth.report.html.model import write_rules

@@ -13,6 +13,7 @@ from flowmoth.cli.demo import demo
 from flowmoth.cli.detect import detect
 from flowmoth.cli.evaluate import evaluate
 from flowmoth.cli.extract import extract
+from flowmoth.cli.hunt import hunt
 from flowmoth.cli.inspect import inspect
 from flowmoth.cli.reproduce import reproduce
 from flowmoth.cli.select import select
@@ -49,6 +50,7 @@ app = typer.Typer(
 for command in (
     demo,
     detect,
+    hunt,
     train,
     evaluate,
     calibrate,

@@ -52,12 +52,17 @@ def read_document(document: Any) -> dict[str, Any]:
         raise ModelError(f'"version" must be a whole number, such as {VERSION}')
     if version > VERSION:
         raise ModelError(f"version {version} of the rule file needs a newer flowmoth")
-    required = {"format": _text, "version": _number, "inputs": _list, "rules": _list}
-    optional = {"description": _text, "t_norm": _text, "sharpness": _number, "classes": _words}
-    parts = _read(document, required, optional)
+    required = {"format": as_text, "version": as_number, "inputs": as_list, "rules": as_list}
+    optional = {
+        "description": as_text,
+        "t_norm": as_text,
+        "sharpness": as_number,
+        "classes": as_words,
+    }
+    parts = read_keys(document, required, optional)
     del parts["format"], parts["version"]
-    parts["inputs"] = _read_each("input", parts["inputs"], _read_input)
-    parts["rules"] = _read_each("rule", parts["rules"], _read_rule)
+    parts["inputs"] = read_each("input", parts["inputs"], _read_input)
+    parts["rules"] = read_each("rule", parts["rules"], read_rule)
     return parts
 
 
@@ -74,7 +79,9 @@ def write_document(base: Any) -> dict[str, Any]:
     }
 
 
-def _read(given: Any, required: Mapping[str, Any], optional: Mapping[str, Any]) -> dict[str, Any]:
+def read_keys(
+    given: Any, required: Mapping[str, Any], optional: Mapping[str, Any]
+) -> dict[str, Any]:
     """An object's values, each through the reader that its key has."""
     readers: dict[str, Reader] = {**required, **optional}
     parts = {}
@@ -89,7 +96,7 @@ def _read(given: Any, required: Mapping[str, Any], optional: Mapping[str, Any]) 
     return parts
 
 
-def _read_each(noun: str, entries: list[Any], read: Reader) -> tuple[Any, ...]:
+def read_each(noun: str, entries: list[Any], read: Reader) -> tuple[Any, ...]:
     items = []
     for number, entry in enumerate(entries, 1):
         name = entry.get("name") if isinstance(entry, Mapping) else None
@@ -99,17 +106,23 @@ def _read_each(noun: str, entries: list[Any], read: Reader) -> tuple[Any, ...]:
 
 
 def _read_input(given: Mapping[str, Any]) -> Input:
-    shared: dict[str, Reader] = {"description": _text, "optional": _flag}
+    shared: dict[str, Reader] = {"description": as_text, "optional": as_flag}
     if "categories" in given:
-        return CategoryInput(**_read(given, {"name": _text, "categories": _words}, shared))
-    own = {"scale": _text, "linear_below": _number, "clip": _flag, "fill": _number, "unit": _text}
-    return NumberInput(**_read(given, {"name": _text, "range": _pair}, shared | own))
+        return CategoryInput(**read_keys(given, {"name": as_text, "categories": as_words}, shared))
+    own = {
+        "scale": as_text,
+        "linear_below": as_number,
+        "clip": as_flag,
+        "fill": as_number,
+        "unit": as_text,
+    }
+    return NumberInput(**read_keys(given, {"name": as_text, "range": _pair}, shared | own))
 
 
-def _read_rule(given: Mapping[str, Any]) -> Rule:
-    required = {"name": _text, "if": _list, "then": _consequent}
-    parts = _read(given, required, {"weight": _number, "description": _text})
-    conditions = _read_each("condition", parts.pop("if"), _read_condition)
+def read_rule(given: Mapping[str, Any]) -> Rule:
+    required = {"name": as_text, "if": as_list, "then": _consequent}
+    parts = read_keys(given, required, {"weight": as_number, "description": as_text})
+    conditions = read_each("condition", parts.pop("if"), _read_condition)
     return Rule(conditions=conditions, **parts)
 
 
@@ -120,7 +133,9 @@ def _read_condition(given: Mapping[str, Any]) -> Condition:
         raise ModelError(f"it needs exactly one of {choices} (a span is two conditions)")
     test = tests[0]
     read, softness = _TESTS[test]
-    parts = _read(given, {"input": _text, test: read}, {softness: _number, "if_missing": _number})
+    parts = read_keys(
+        given, {"input": as_text, test: read}, {softness: as_number, "if_missing": as_number}
+    )
     value = parts.pop(test)
     if test == "about":
         return About(triangle=value, **parts)
@@ -133,12 +148,12 @@ def _consequent(value: Any) -> str | Linear:
     if isinstance(value, str):
         return value
     if isinstance(value, Mapping):
-        return Linear(**_read(value, {"constant": _number}, {"slopes": _slopes}))
-    return Linear(_number(value))
+        return Linear(**read_keys(value, {"constant": as_number}, {"slopes": _slopes}))
+    return Linear(as_number(value))
 
 
 def _slopes(value: Any) -> dict[str, float]:
-    return _read(value, {}, dict.fromkeys(_object(value), _number))
+    return read_keys(value, {}, dict.fromkeys(_object(value), as_number))
 
 
 def _expected(what: str, value: Any) -> ModelError:
@@ -154,25 +169,25 @@ def _object(value: Any) -> Mapping[str, Any]:
     return value
 
 
-def _list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     if not isinstance(value, list):
         raise _expected("a list in [ ]", value)
     return value
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if not isinstance(value, str) or any("\ud800" <= letter <= "\udfff" for letter in value):
         raise _expected("text in quotes", value)
     return value
 
 
-def _flag(value: Any) -> bool:
+def as_flag(value: Any) -> bool:
     if not isinstance(value, bool):
         raise _expected("true or false", value)
     return value
 
 
-def _number(value: Any) -> float:
+def as_number(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise _expected("a number", value)
     if not abs(value) <= LARGEST:
@@ -180,30 +195,30 @@ def _number(value: Any) -> float:
     return float(value)
 
 
-def _words(value: Any) -> tuple[str, ...]:
-    return tuple(map(_text, value if isinstance(value, list) else [value]))
+def as_words(value: Any) -> tuple[str, ...]:
+    return tuple(map(as_text, value if isinstance(value, list) else [value]))
 
 
 def _pair(value: Any) -> tuple[float, ...]:
-    if len(_list(value)) != 2:
+    if len(as_list(value)) != 2:
         raise _expected("[low, high]", value)
-    return tuple(map(_number, value))
+    return tuple(map(as_number, value))
 
 
 def _triangle(value: Any) -> tuple[float, ...]:
     if not isinstance(value, list):
-        return (_number(value),) * 3
+        return (as_number(value),) * 3
     if len(value) != 3:
         raise _expected("a number or [left, peak, right]", value)
-    return tuple(map(_number, value))
+    return tuple(map(as_number, value))
 
 
 _TESTS: dict[str, tuple[Reader, str]] = {
     "about": (_triangle, "sharpness"),
-    "at_least": (_number, "half_at"),
-    "at_most": (_number, "half_at"),
-    "is": (_words, "otherwise"),
-    "is_not": (_words, "otherwise"),
+    "at_least": (as_number, "half_at"),
+    "at_most": (as_number, "half_at"),
+    "is": (as_words, "otherwise"),
+    "is_not": (as_words, "otherwise"),
 }
 """For each test, the reader of its value and the key that says how soft it is."""
 

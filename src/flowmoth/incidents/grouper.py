@@ -1,190 +1,116 @@
-"""Alerts in, incidents out: one implementation for files and for live input."""
+"""Findings in, and the same findings out with the incident that each belongs to."""
 
-import heapq
-from collections.abc import Callable, Hashable, Sequence
-from itertools import count
+from collections.abc import Callable
 from typing import Any
 
 import polars as pl
 
-from flowmoth.core.finding import Reason
-from flowmoth.core.tally import Tally
-from flowmoth.incidents import incident
-from flowmoth.incidents.alerts import CONNECTION_FIELDS
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.summary import summarise
-from flowmoth.incidents.track import ALERT_FIELDS, FIRST_SAMPLES, MAX_MERGED, Alert, Track
+from flowmoth.core.finding import (
+    GROUP_FIELDS,
+    IS_NOISE,
+    SCORE,
+    THRESHOLD,
+    Behaviour,
+    Behaviours,
+)
 
-Explain = Callable[[dict[str, Any]], Sequence[Reason]]
-"""Why one alert, given as a row of the alerts, was raised."""
-
-MAX_OPEN_INCIDENTS = 10_000
-MAX_ENTRIES = 1_000_000
-"""The most addresses and ports that all open incidents hold together."""
-
-IDLE_SECONDS = 3600.0
-"""An incident closes when it has had no alert for this long."""
-_IDLE_SECONDS_OF = {
-    incident.FLOOD: 600.0,
-    # These go on for days, and dip below their rules' reach now and then.
-    incident.BEACON: 4 * IDLE_SECONDS,
-    incident.BACKGROUND_SCAN: 4 * IDLE_SECONDS,
-}
+_FEWEST_NAMELESS_PEERS = 3
+_MOST_OUTSIDERS_APART = 4
+_RECORDS = pl.struct(
+    "log", "hour", "source", "target", "port", "proto", "claimed", "empty", "query"
+).hash()
+_KEY = pl.col("key")
 
 
-class IncidentGrouper:
-    """Groups the alerts of each family by source or by target.
+def group(findings: pl.DataFrame, behaviours: Behaviours) -> pl.DataFrame:
+    """The findings that reach the threshold, each record in at most one of each family.
 
-    An incident starts with one source and one target. The first alert that shares only one of the
-    two settles which of them it is about, so unrelated incidents never chain into one.
-
-    Every method returns the incidents that it closed. With `announce`, each is also given as open,
-    by the call that starts it. Closed incidents do not depend on how the alerts are cut up.
+    They gain `score`, `noise`, `idle`, `raised_by`, `key`, which is what an incident's findings
+    share in words, and `incident`, a number. Only the findings decide, never their order.
     """
-
-    def __init__(
-        self,
-        tally: Tally,
-        explain: Explain = lambda alert: (),
-        *,
-        announce: bool = False,
-        max_open: int = MAX_OPEN_INCIDENTS,
-        max_entries: int = MAX_ENTRIES,
-    ) -> None:
-        self._tally, self._explain, self._announce = tally, explain, announce
-        self._max_open, self._max_entries = max_open, max_entries
-        self._by_source: dict[Hashable, Track] = {}
-        self._by_target: dict[Hashable, Track] = {}
-        self._deadlines: list[tuple[float, int, Track]] = []
-        self._serials = count()
-        self._entries = 0
-        self._alerts = pl.DataFrame()
-        self._telling_rows: dict[Track, int] = {}
-        self._results: list[Incident] = []
-        self.assigned: list[str] = []
-        """The id of the incident that each alert of the last `push` joined."""
-
-    def push(self, alerts: pl.DataFrame) -> list[Incident]:
-        """Take the next alerts (`ALERT_SCHEMA`)."""
-        self._alerts, self.assigned = alerts, []
-        columns = (column.to_list() for column in alerts.select(ALERT_FIELDS))
-        for row, alert in enumerate(map(Alert._make, zip(*columns, strict=True))):
-            self._take(row, alert)
-        for track in list(self._telling_rows):
-            self._bring_up_to_date(track)
-        return self._hand_over()
-
-    def advance(self, now: float) -> list[Incident]:
-        """Move the clock, on a quiet link too."""
-        self._expire(now)
-        return self._hand_over()
-
-    def flush(self) -> list[Incident]:
-        """Close all that is open."""
-        return self.advance(float("inf"))
-
-    def _take(self, row: int, alert: Alert) -> None:
-        if self._deadlines and self._deadlines[0][0] <= alert.time:
-            self._expire(alert.time)
-        track = self._track_for(alert)
-        self.assigned.append(track.id)
-        self._entries += track.add(alert)
-        if track.connections <= FIRST_SAMPLES:
-            track.samples.append(self._alerts[row].select(CONNECTION_FIELDS).row(0, named=True))
-        if alert.was_unusual:
-            self._withdraw_unusual(alert, track)
-        # Among equals the latest tells most, as its windows are the fullest.
-        elif alert.confidence is not None and alert.confidence >= track.confidence:
-            track.confidence = alert.confidence
-            self._telling_rows[track] = row
-        while self._entries > self._max_entries or len(self._deadlines) > self._max_open:
-            self._evict()
-
-    def _track_for(self, alert: Alert) -> Track:
-        source_key, target_key = _keys(alert)
-        if track := self._by_source.get(source_key):
-            if track.target_key is not None and track.target_key != target_key:
-                del self._by_target[track.target_key]
-                track.target_key = None
-        elif track := self._by_target.get(target_key):
-            if track.source_key is not None:
-                del self._by_source[track.source_key]
-                track.source_key = None
-        else:
-            track = Track.begin(alert, source_key, target_key)
-            track.last_alert = alert.time
-            for index, key in ((self._by_source, source_key), (self._by_target, target_key)):
-                if key is not None:
-                    index[key] = track
-            heapq.heappush(self._deadlines, (_deadline(track), next(self._serials), track))
-        return track
-
-    def _withdraw_unusual(self, alert: Alert, named: Track) -> None:
-        """An unusual incident that proves to be all lead-in becomes part of the named one."""
-        source_key, target_key = _keys(alert._replace(family=incident.UNUSUAL))
-        unusual = self._by_source.get(source_key) or self._by_target.get(target_key)
-        if unusual is None:
-            return
-        unusual.withdrawn += 1
-        if unusual.withdrawn == unusual.connections:
-            self._telling_rows.pop(unusual, None)
-            self._release(unusual)
-            if len(named.merged) < MAX_MERGED:
-                named.merged.append(unusual.id)
-
-    def _expire(self, now: float) -> None:
-        while self._deadlines and self._deadlines[0][0] <= now:
-            self._close_first_if_due()
-
-    def _evict(self) -> None:
-        closed = self._close_first_if_due()
-        self._tally.add("evicted", "incidents closed early for lack of room", closed)
-
-    def _close_first_if_due(self) -> bool:
-        """A deadline in the heap may be out of date. If the first is, it is set again instead."""
-        deadline, serial, track = heapq.heappop(self._deadlines)
-        if track.ended:
-            return False
-        if _deadline(track) > deadline:
-            heapq.heappush(self._deadlines, (_deadline(track), serial, track))
-            return False
-        self._bring_up_to_date(track)
-        self._release(track)
-        # The ignore list can leave a lead-in without its alert.
-        if track.telling:
-            self._results.append(summarise(track, "closed", self._explain(track.telling)))
-        return True
-
-    def _bring_up_to_date(self, track: Track) -> None:
-        if track not in self._telling_rows:
-            return
-        track.telling = self._alerts.row(self._telling_rows.pop(track), named=True)
-        if self._announce and not track.announced:
-            track.announced = True
-            self._results.append(summarise(track, "open", self._explain(track.telling)))
-
-    def _release(self, track: Track) -> None:
-        self._by_source.pop(track.source_key, None)
-        self._by_target.pop(track.target_key, None)
-        self._entries -= track.entries
-        track.ended = True
-
-    def _hand_over(self) -> list[Incident]:
-        results, self._results = self._results, []
-        return results
+    rows = findings.filter(pl.col("confidence") >= THRESHOLD).with_columns(
+        score=SCORE, noise=IS_NOISE, records=_RECORDS
+    )
+    rows = _once_in_each_family(_without_yielding(rows, behaviours))
+    rows = rows.with_columns(
+        key=_by_behaviour(behaviours, _key, pl.String),
+        idle=_by_behaviour(behaviours, lambda one: pl.lit(one.idle), pl.Float64),
+        joins=_by_behaviour(behaviours, lambda one: pl.lit(one.join_nameless), pl.Boolean),
+    )
+    rows = rows.with_columns(key=_with_crowds_joined()).with_columns(
+        key=pl.concat_str("family", "direction", "noise", "key", separator="|")
+    )
+    rows = rows.with_columns(pl.col("idle").max().over("key")).sort("key", "start")
+    pause = pl.col("start") - pl.col("end").cum_max().shift().over("key")
+    begins = (pause > pl.col("idle")).fill_null(True)
+    return rows.with_columns(incident=begins.cum_sum()).drop("records", "joins")
 
 
-def _deadline(track: Track) -> float:
-    return track.last_alert + _IDLE_SECONDS_OF.get(track.family, IDLE_SECONDS)
+def _is(behaviour: Behaviour) -> pl.Expr:
+    return (pl.col("detection") == behaviour.name) & (pl.col("family") == behaviour.family)
 
 
-def _keys(alert: Alert) -> tuple[Hashable, Hashable]:
-    """What an alert must share with an incident to join it by source, and by target."""
-    family = alert.family
-    if family == incident.HOST_SWEEP:
-        return (family, alert.source), None
-    if family == incident.BACKGROUND_SCAN:
-        return None, (family, alert.target.rstrip("0123456789abcdef"))
-    if family in (incident.BEACON, incident.PASSWORD_GUESSING):
-        return (family, alert.source), (family, alert.target, alert.port)
-    return (family, alert.source), (family, alert.target)
+def _by_behaviour(
+    behaviours: Behaviours, value: Callable[[Behaviour], pl.Expr], dtype: Any
+) -> pl.Expr:
+    cases = (pl.when(_is(one)).then(value(one)) for one in behaviours.values())
+    return pl.coalesce(*cases, pl.lit(None, dtype))
+
+
+def _key(behaviour: Behaviour) -> pl.Expr:
+    fields = (GROUP_FIELDS[name].cast(pl.String).fill_null("*") for name in behaviour.group)
+    return pl.concat_str(pl.lit(",".join(behaviour.group)), *fields, separator="|")
+
+
+def _without_yielding(rows: pl.DataFrame, behaviours: Behaviours) -> pl.DataFrame:
+    """Those that yield to all others go last, so that two of them never cancel out."""
+    for one in sorted(behaviours.values(), key=lambda one: "*" in one.yields_to):
+        if one.yields_to and rows.height:
+            family = pl.col("family")
+            better = family != one.family if "*" in one.yields_to else family.is_in(one.yields_to)
+            rows = rows.filter(
+                ~(_is(one) & pl.col("records").is_in(pl.col("records").filter(better).implode()))
+            )
+    return rows
+
+
+def _once_in_each_family(rows: pl.DataFrame) -> pl.DataFrame:
+    """Of the verdicts on the same records, the one that holds the most of them, and then the
+    highest, counts. The others are still named as having raised them.
+    """
+    same = ("family", "records")
+    rivals = pl.col("subject").n_unique().over(same) > 1
+    alone = rows.filter(~rivals).with_columns(raised_by="detection")
+    order = (
+        pl.col("connections").sum().over(*same, "subject"),
+        ~pl.col("noise"),
+        "score",
+        "measures",
+    )
+    contested = rows.filter(rivals).sort(order, descending=True)
+    best = contested.with_columns(
+        raised_by=pl.col("detection").unique().sort().str.join("\n").over(same),
+        # A verdict on changing addresses joins them, also where each has a better one of its own.
+        peer=pl.when(pl.col("peer").is_not_null().all().over(same)).then("peer"),
+    ).filter(pl.col("subject") == pl.col("subject").first().over(same))
+    return pl.concat([alone, best])
+
+
+def _with_crowds_joined() -> pl.Expr:
+    """Many outsiders' noise on one subnet is one incident. So are a host's many nameless peers."""
+    subnet = ("family", "direction", "noise", "subnet")
+    crowd = pl.col("noise") & (pl.col("source").n_unique().over(subnet) > _MOST_OUTSIDERS_APART)
+    nameless = (
+        pl.col("joins")
+        & pl.col("name").is_null()
+        & pl.col("direction").is_in(["outbound", "external"])
+    )
+    peers = pl.col("peer").filter(nameless)
+    changing = (peers.n_unique() >= _FEWEST_NAMELESS_PEERS) | peers.is_null().any()
+    return (
+        pl.when(crowd)
+        .then(pl.format("subnet|{}", "subnet"))
+        .when(nameless & changing.over("family", "source"))
+        .then(pl.format("nameless|{}", "source"))
+        .otherwise(_KEY)
+    )

@@ -1,11 +1,8 @@
-"""The ignore list: a TOML file that says which alerts are not to become incidents."""
+"""The ignore list: a TOML file that says which findings are not to become incidents."""
 
-import ipaddress
 import os
 import re
-import tomllib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import and_, or_
 from pathlib import Path
@@ -13,24 +10,28 @@ from typing import Any
 
 import polars as pl
 
+from flowmoth.core.addresses import Networks, parse_network
 from flowmoth.core.schema import name_key
+from flowmoth.core.site import domain_key
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.io.text import utf8_lines
+from flowmoth.features.names.domains import under_any
+from flowmoth.io.toml_file import read_toml
 
-MAX_FILE_BYTES = 4 * 2**20
 _MAX_PORT = 65535
 _ENDS = {
-    "addresses": ("id.orig_h", "id.resp_h"),
-    "networks": ("id.orig_h", "id.resp_h"),
-    "sources": ("id.orig_h",),
-    "targets": ("id.resp_h",),
+    "addresses": ("source", "target"),
+    "networks": ("source", "target"),
+    "sources": ("source",),
+    "targets": ("target",),
 }
-_KEYS = (*_ENDS, "ports", "families")
+_KEYS = (*_ENDS, "domains", "ports", "families")
+
+_Test = Callable[[pl.DataFrame], pl.Series]
 
 
 class IgnoreList:
-    """An alert is hidden if it matches any key at the top, or all the keys of one `[[rule]]`.
+    """A finding is hidden if it matches any key at the top, or all the keys of one `[[rule]]`.
 
     The file is read again whenever it changes, so that an edit applies to a running job.
     """
@@ -41,16 +42,11 @@ class IgnoreList:
         self._stamp = self._current_stamp()
         self._rules = self._read()
 
-    def apply(self, alerts: pl.DataFrame) -> pl.DataFrame:
-        """The alerts that are left. The tally counts the others."""
+    def hides(self, findings: pl.DataFrame) -> pl.Series:
         self._refresh()
-        if not self._rules or alerts.is_empty():
-            return alerts
-        hidden = reduce(
-            or_, (reduce(and_, (t.holds(alerts) for t in rule)) for rule in self._rules)
-        )
-        self._tally.add("hidden", "alerts on the ignore list", int(hidden.sum()))
-        return alerts.filter(~hidden)
+        nothing = pl.repeat(False, findings.height, eager=True)
+        matches = (reduce(and_, (test(findings) for test in rule)) for rule in self._rules)
+        return reduce(or_, matches, nothing)
 
     def _refresh(self) -> None:
         stamp = self._current_stamp()
@@ -70,55 +66,11 @@ class IgnoreList:
             return None
         return (status.st_mtime_ns, status.st_size) if self._path.is_file() else None
 
-    def _read(self) -> list[list["_Test"]]:
+    def _read(self) -> list[list[_Test]]:
         try:
-            with self._path.open("rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
-            if len(data) > MAX_FILE_BYTES:
-                raise InputError(f"it is larger than {MAX_FILE_BYTES // 2**20} MiB")
-            text = b"".join(utf8_lines([data], "it")).decode()
-            return _parse(tomllib.loads(text), self._families)
-        except OSError as error:
-            problem = error.strerror or str(error)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            problem = f"it is not valid TOML: {error}"
+            return _parse(read_toml(self._path), self._families)
         except InputError as error:
-            problem = str(error)
-        raise InputError(f"cannot use the ignore list {self._path}: {problem}")
-
-
-@dataclass(frozen=True)
-class _Hosts:
-    columns: tuple[str, ...]
-    prefixes: frozenset[tuple[int, int, int]]
-    """Each network's IP version, host bits, and address without those bits."""
-
-    def holds(self, alerts: pl.DataFrame) -> pl.Series:
-        shapes = {prefix[:2] for prefix in self.prefixes}
-
-        def listed(text: str) -> bool:
-            try:
-                address = ipaddress.ip_address(text)
-            except ValueError:
-                return False
-            return any(
-                (address.version, bits, int(address) >> bits) in self.prefixes for _, bits in shapes
-            )
-
-        ends = [alerts[column] for column in self.columns]
-        hits = pl.Series(list(filter(listed, pl.concat(ends).unique())), dtype=pl.String)
-        return reduce(or_, (end.is_in(hits.implode()) for end in ends))
-
-
-@dataclass(frozen=True)
-class _Columns:
-    test: pl.Expr
-
-    def holds(self, alerts: pl.DataFrame) -> pl.Series:
-        return alerts.select(self.test.fill_null(False)).to_series()
-
-
-_Test = _Hosts | _Columns
+            raise InputError(f"cannot use the ignore list {self._path}: {error}") from None
 
 
 def _parse(document: dict[str, Any], families: Sequence[str]) -> list[list[_Test]]:
@@ -132,32 +84,33 @@ def _parse(document: dict[str, Any], families: Sequence[str]) -> list[list[_Test
 
 
 def _tests(table: Mapping[str, Any], families: Sequence[str]) -> list[_Test]:
-    tests: list[_Test] = []
-    for key, given in table.items():
-        values = given if isinstance(given, list) else [given]
-        if key in _ENDS:
-            tests.append(_Hosts(_ENDS[key], frozenset(map(_prefix, values))))
-        elif key == "ports":
-            ports = sorted({port for span in set(map(_port_range, values)) for port in span})
-            has_ports = pl.col("proto").is_in(["tcp", "udp"])
-            tests.append(_Columns(has_ports & pl.col("id.resp_p").is_in(ports)))
-        elif key == "families":
-            names = [_family(value, families) for value in values]
-            tests.append(_Columns(pl.col("family").is_in(names)))
-        else:
-            raise InputError(f"{key!r} is not a key; use {', '.join(_KEYS)} or [[rule]]")
-    return tests
+    listed = {key: given if isinstance(given, list) else [given] for key, given in table.items()}
+    return [_test(key, values, families) for key, values in listed.items()]
 
 
-def _prefix(value: Any) -> tuple[int, int, int]:
-    try:
-        network = ipaddress.ip_network(value.strip(), strict=False)
-    except (ValueError, AttributeError):
-        raise InputError(
-            f'{value!r} is not an address or a network, such as "10.0.0.5" or "10.0.0.0/24"'
-        ) from None
-    bits = network.max_prefixlen - network.prefixlen
-    return network.version, bits, int(network.network_address) >> bits
+def _test(key: str, values: list[Any], families: Sequence[str]) -> _Test:
+    if key in _ENDS:
+        networks = Networks([str(parse_network(value)) for value in values])
+        return lambda rows: reduce(or_, (networks.holds_text(rows[end]) for end in _ENDS[key]))
+    if key == "domains":
+        domains = list(map(_domain, values))
+        return lambda rows: under_any(rows["query"].fill_null(rows["name"]), domains).is_not_null()
+    if key == "ports":
+        ports = sorted({port for span in set(map(_port_range, values)) for port in span})
+        test = pl.col("proto").is_in(["tcp", "udp"]) & pl.col("port").is_in(ports)
+    elif key == "families":
+        test = pl.col("family").is_in([_family(value, families) for value in values])
+    else:
+        raise InputError(f"{key!r} is not a key; use {', '.join(_KEYS)} or [[rule]]")
+    return lambda rows: rows.select(test.fill_null(False)).to_series()
+
+
+def _domain(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(
+        r"([\w-]+\.)*[\w-]*[a-z][\w-]*", domain_key(value)
+    ):
+        raise InputError(f'{value!r} is not a domain, such as "example.com"')
+    return domain_key(value)
 
 
 def _port_range(value: Any) -> range:

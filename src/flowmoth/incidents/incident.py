@@ -1,19 +1,9 @@
-"""An incident: related alerts, summarised for a person."""
+"""An incident: related findings, summarised for a person."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from flowmoth.core.finding import Direction, Reason, Signature
-
-PORT_SCAN = "port scan"
-HOST_SWEEP = "host sweep"
-FLOOD = "flood"
-PASSWORD_GUESSING = "password guessing"
-BEACON = "beacon"
-BACKGROUND_SCAN = "background scan"
-BUILTIN_FAMILIES = (PORT_SCAN, HOST_SWEEP, FLOOD, PASSWORD_GUESSING, BEACON, BACKGROUND_SCAN)
-UNUSUAL = "unusual"
-"""The family of what is far from a baseline and that no built-in rule names."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +17,8 @@ class Detail:
     """Every port that was asked for, as in "22/tcp"."""
     names: tuple[str, ...] = ()
     """Every domain name, up to 1,000."""
+    peers: tuple[str, ...] = ()
+    """The other ends, as registered domains or addresses, up to 1,000."""
     home_hosts: tuple[str, ...] = ()
     """The home hosts that it blames: in whose stories it stands."""
     hours: tuple[tuple[float, int], ...] = ()
@@ -37,6 +29,10 @@ class Detail:
     """For DNS: a few of the names that were looked up, in full."""
     noise: bool = False
     """Whether it is an outsider's attempt that came to nothing."""
+    deed: str = ""
+    """What its host did or suffered, as a story tells it: "called example.com on a timer"."""
+    closes_at: float = 0.0
+    """When it is over, unless more comes."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +78,8 @@ class Incident:
     """MITRE ATT&CK ids."""
     raised_by: tuple[str, ...] = ()
     """The names of the detections that raised it; "model" or "baseline" for a model."""
+    withdrawn: bool = False
+    """On live input: it was announced, but later traffic no longer bears it out."""
     detail: Detail = field(default_factory=Detail, repr=False)
 
     def to_dict(self) -> dict[str, Any]:

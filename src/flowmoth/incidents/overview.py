@@ -25,9 +25,9 @@ class Lead:
     end: float
     connections: int
     score: float
-    """From 0 to 1: the detection's confidence."""
+    """From 0 to 1: confidence times severity, as an incident's is."""
     sub_scores: Mapping[str, float]
-    """The factors of the score: how far each condition holds, and what each exclusion leaves."""
+    """The confidence's factors: how far each condition holds, and what each exclusion leaves."""
     reasons: tuple[Reason, ...]
     incident: str | None = None
     """The id of the incident that it is part of."""

@@ -13,12 +13,12 @@ from flowmoth.core.schema import Batch, FeatureSpec
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.core.units import time_text
 from flowmoth.errors import InputError
-from flowmoth.incidents.budget import FEWEST_INCIDENTS, threshold_within
 from flowmoth.incidents.coverage import DAY
 from flowmoth.models.baseline_features import BASELINE_COSTS, notable_score, usual_traffic
 from flowmoth.models.calibration import Calibration, check_false_alarm_rate, threshold_for
 from flowmoth.models.detector import Detector
 from flowmoth.pipeline.baseline_sample import HeldTraffic, hold_traffic
+from flowmoth.pipeline.budget import FEWEST_INCIDENTS, threshold_within
 
 DEFAULT_INCIDENTS_PER_DAY = 1.0
 FEWEST_CONNECTIONS = 50

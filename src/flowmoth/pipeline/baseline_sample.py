@@ -6,13 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from flowmoth.core.events import Events
 from flowmoth.core.memory import detached
 from flowmoth.core.schema import Batch
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
+from flowmoth.features.rollups.store import RollupStore
 from flowmoth.incidents.coverage import DAY, Coverage
-from flowmoth.pipeline.alerts import AlertFinder
+from flowmoth.pipeline.judgement import RECORD_KEY
 from flowmoth.pipeline.labels import skip_labelled_attacks
+from flowmoth.pipeline.setup import Setup
+from flowmoth.pipeline.watch import Watch
 
 MAX_HELD_VALUES = 24_000_000
 """Rows times features. Of longer traffic, evenly spaced stretches are held."""
@@ -42,21 +46,21 @@ def hold_traffic(
 
     `without_named` also leaves out what the built-in rules name.
     """
-    finder, coverage = AlertFinder(None, tally, n_jobs), Coverage()
+    store, coverage = RollupStore(), Coverage()
+    watch = Watch(Setup(), Tally(), store)
     most_rows = max(MAX_HELD_VALUES // (len(names) + len(_CONTEXT)), 2 * _STRETCH_ROWS)
     held: list[pl.DataFrame] = []
-    named = [pl.Series(dtype=pl.Int64)]
     rows_read, stride = 0, 1
     for batch in batches:
         if batch.context is None or not len(batch):
             continue
-        if without_named and (alerts := finder.push(batch)) is not None:
-            tally.add("skipped", "connections that the built-in rules name", alerts.height)
-            named.append(alerts.filter(_kept(stride))["row"])
+        if without_named:
+            watch.take(Events(conn=batch.context))
         rows = batch.context.select(
             labelled_attack=skip_labelled_attacks(batch, tally),
             connection=pl.struct(*_CONTEXT, "duration"),
             features=batch.features.select(names).to_struct(),
+            key=pl.struct(value.alias(name) for name, value in RECORD_KEY.items()),
             row=np.arange(rows_read, rows_read + len(batch)),
             seconds=coverage.see(batch.context),
         )
@@ -65,13 +69,16 @@ def hold_traffic(
         while rows_read > most_rows * stride:
             stride *= 2
             held = [part.filter(_kept(stride)) for part in held]
-            named = [part.to_frame("row").filter(_kept(stride))["row"] for part in named]
     if not rows_read:
         raise InputError("the input has no connections to learn from")
     rows = pl.concat(held)
-    clean = rows.filter(
-        ~pl.col("labelled_attack"), ~pl.col("row").is_in(pl.concat(named).implode())
+    with store:
+        named = watch.judge().grouped.filter(log="conn")
+    tally.add(
+        "skipped", "connections that the built-in rules name", int(named["connections"].sum())
     )
+    is_named = pl.col("key").is_in(named.select(pl.struct(*RECORD_KEY)).to_series().implode())
+    clean = rows.filter(~pl.col("labelled_attack"), ~is_named)
     if clean.is_empty():
         raise InputError("the labels or the built-in rules call all of this traffic an attack")
     return HeldTraffic(

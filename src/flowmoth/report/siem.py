@@ -8,9 +8,6 @@ from ipaddress import ip_address
 from typing import Any, NamedTuple
 
 from flowmoth import __version__
-from flowmoth.core.finding import Signature
-from flowmoth.core.schema import UNKNOWN
-from flowmoth.incidents import incident as families
 from flowmoth.incidents.incident import Incident
 from flowmoth.report import attack
 from flowmoth.report.incidents import parties
@@ -19,17 +16,6 @@ from flowmoth.report.wording import moment
 ECS_VERSION = "8.11.0"
 _MICROSECOND = timedelta(microseconds=1)
 
-_SIGNATURES = {
-    UNKNOWN: Signature(1_900_000, "Potentially Bad Traffic", 2),
-    families.PORT_SCAN: Signature(1_900_001, "Attempted Information Leak", 2),
-    families.HOST_SWEEP: Signature(1_900_002, "Attempted Information Leak", 2),
-    families.FLOOD: Signature(1_900_003, "Attempted Denial of Service", 2),
-    families.PASSWORD_GUESSING: Signature(1_900_004, "Attempted User Privilege Gain", 1),
-    families.BEACON: Signature(1_900_005, "Malware Command and Control Activity Detected", 1),
-    families.BACKGROUND_SCAN: Signature(1_900_006, "Detection of a Network Scan", 3),
-    families.UNUSUAL: Signature(1_900_007, "Unknown Traffic", 3),
-}
-_LEARNED_IDS = range(1_910_000, 2_000_000)
 # Elastic Security's own numbers for high, medium and low.
 _ECS_SEVERITIES = {1: 73, 2: 47, 3: 21}
 _BEYOND_ECS = (
@@ -40,7 +26,7 @@ _BEYOND_ECS = (
 
 def eve_alert(incident: Incident) -> dict[str, Any]:
     """EVE allows no further keys, so all else goes where a rule's metadata would: lists of text."""
-    signature, flow = _signature(incident), _typical_flow(incident)
+    signature, flow = incident.detail.signature, _typical_flow(incident)
     ports = {"src_port": flow.source_port, "dest_port": flow.target_port}
     protocol = flow.transport.upper()
     if flow.transport == "icmp":
@@ -97,7 +83,7 @@ def eve_alert(incident: Incident) -> dict[str, Any]:
 
 
 def ecs_event(incident: Incident) -> dict[str, Any]:
-    signature, flow = _signature(incident), _typical_flow(incident)
+    signature, flow = incident.detail.signature, _typical_flow(incident)
     has_ports = flow.transport in ("tcp", "udp")
     transport = "ipv6-icmp" if flow.transport == "icmp" and ":" in flow.source else flow.transport
     addresses = dict.fromkeys((incident.host, *incident.sources, *incident.targets))
@@ -178,14 +164,6 @@ def _typical_flow(incident: Incident) -> _Flow:
         sample.get("id.resp_p"),
         sample.get("proto") or incident.protocol,
     )
-
-
-def _signature(incident: Incident) -> Signature:
-    if incident.detail.signature != Signature():
-        return incident.detail.signature
-    family = incident.family
-    learned = Signature(_LEARNED_IDS[_digest(family) % len(_LEARNED_IDS)], "Misc Attack", 2)
-    return _SIGNATURES.get(family, learned)
 
 
 def _digest(text: str) -> int:

@@ -1,110 +1,119 @@
 """Finding attacks: a verdict for each row of a table, or the incidents in traffic."""
 
-import os
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
-from flowmoth.cluster import cluster_in_use
 from flowmoth.core.parallel import map_stream
 from flowmoth.core.schema import Batch, InputKind, ReadOptions
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.errors import InputError
-from flowmoth.incidents.overview import Overview
+from flowmoth.incidents.incident import Incident
+from flowmoth.incidents.overview import Overview, Story
 from flowmoth.pipeline.inputs import Data, Inputs, open_inputs
+from flowmoth.pipeline.live import LiveWatch
+from flowmoth.pipeline.setup import FilePath, Setup, Several, with_site_file
+from flowmoth.pipeline.watch import judge_all, needs_exact_order
 
 if TYPE_CHECKING:
-    from flowmoth.incidents.incident import Incident
     from flowmoth.models.detector import Detector
-
-FilePath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Detections:
+class Results:
     """Results as they come: frames of verdicts for a table, incidents for traffic."""
 
     kind: InputKind
     live: bool
-    results: Iterator[Any]
-    _closed: "list[Incident]" = field(default_factory=list)
+    results: Callable[[], Iterable[Any]]
+    overview: Callable[[], Overview] = Overview
+    """The whole result for traffic, once iteration has ended."""
 
     def __iter__(self) -> Iterator[Any]:
-        for result in self.results:
-            if self.kind == "traffic" and result.status == "closed":
-                self._closed.append(result)
-            yield result
-
-    def overview(self) -> Overview:
-        """The whole result for traffic, once iteration has ended."""
-        return Overview(tuple(sorted(self._closed, key=lambda incident: -incident.score)))
+        return iter(self.results())
 
 
 def detect(
     inputs: Data,
     model: "Detector | FilePath | None" = None,
     *,
+    home: Several = None,
+    domain: Several = None,
+    feed: Several = None,
+    detections: FilePath | None = None,
     ignore: FilePath | None = None,
+    site: FilePath | None = None,
+    by: Literal["incident", "host"] = "incident",
     n_jobs: int | None = None,
     tally: Tally | None = None,
-) -> "pl.DataFrame | list[Incident]":
-    """Run a model, or with none the built-in rules, over files, folders or a data frame.
+) -> pl.DataFrame | list[Incident] | list[Story]:
+    """Run the detections, and a model if there is one, over files, folders or a data frame.
 
     A table gives a frame with `row`, `alert`, `family`, `score`, `p_value` and `reasons`.
-    Traffic gives its incidents, ranked. `ignore` is the path of an ignore list.
+    Traffic gives its incidents, ranked, or `by="host"` the hosts' stories. The other options are
+    the command's; `site` is a file that holds those that are not given.
     """
-    found = stream_detections(inputs, model, ignore=ignore, n_jobs=n_jobs, tally=tally)
+    if by not in ("incident", "host"):
+        raise InputError(f'by must be "incident" or "host", not {by!r}')
+    options = with_site_file(
+        site, model=model, home=home, domain=domain, feed=feed, detections=detections, ignore=ignore
+    )
+    found = stream_detections(inputs, n_jobs=n_jobs, tally=tally, **options)
     if found.kind == "table":
         return pl.concat(found)
-    return [incident for incident in found if incident.status == "closed"]
+    return list(found.overview().stories) if by == "host" else list(found)
 
 
 def stream_detections(
     inputs: Data,
     model: "Detector | FilePath | None" = None,
     *,
-    ignore: FilePath | None = None,
     follow: bool = False,
     stop: threading.Event | None = None,
     live_pipe: bool = False,
     n_jobs: int | None = None,
     tally: Tally | None = None,
     progress: Progress = no_progress,
-) -> Detections:
-    """As `detect`, in bounded memory. Setting `stop` ends live input and flushes what is open."""
+    **options: Any,
+) -> Results:
+    """As `detect`, in bounded memory. Setting `stop` ends live input and closes what is open.
+
+    The further `options` are those of `Setup.load`.
+    """
     tally = Tally() if tally is None else tally
     detector = None
     if model is not None:
         from flowmoth.models.detector import as_detector
 
         detector = as_detector(model)
-    options = ReadOptions(spec=None if detector is None else detector.spec)
-    source = open_inputs(inputs, options, tally, follow=follow, stop=stop, live_pipe=live_pipe)
-    if source.files and (cluster := cluster_in_use()):
-        from flowmoth.pipeline.archive import spread_alerts
-        from flowmoth.pipeline.traffic import group_alerts
-
-        alerts = spread_alerts(cluster, source.files, detector, tally, progress)
-        incidents = group_alerts(alerts, detector, ignore=ignore, tally=tally)
-        return Detections("traffic", False, incidents)
+    setup = Setup.load(tally, detector, **options)
+    source = open_inputs(
+        inputs,
+        ReadOptions(spec=None if detector is None else detector.spec),
+        tally,
+        follow=follow,
+        stop=stop,
+        live_pipe=live_pipe,
+        exact_order=needs_exact_order(setup),
+    )
+    if source.kind == "traffic" and source.live:
+        watch = LiveWatch(source.events(), setup, tally, n_jobs)
+        return Results("traffic", True, lambda: watch, watch.overview)
     if source.kind == "traffic":
-        from flowmoth.pipeline.traffic import find_incidents
-
-        incidents = find_incidents(
-            source.batches(), detector, ignore=ignore, tally=tally, live=source.live, n_jobs=n_jobs
-        )
-        return Detections("traffic", source.live, incidents)
+        judged = cache(lambda: judge_all(source.events(), setup, tally, n_jobs))
+        return Results("traffic", False, lambda: judged().incidents, lambda: judged().overview())
     if detector is None:
         raise InputError(
             "the input is a table, and the built-in rules need a capture or a connection log; "
             "give a --model from `flowmoth train`"
         )
-    if ignore is not None:
-        raise InputError("--ignore applies to captures and connection logs, not to a table")
-    return Detections("table", source.live, _verdicts(source, detector, n_jobs, tally))
+    if given := [name for name, value in options.items() if value]:
+        raise InputError(f"--{given[0]} applies to captures and connection logs, not to a table")
+    return Results("table", source.live, lambda: _verdicts(source, detector, n_jobs, tally))
 
 
 def _verdicts(

@@ -1,7 +1,6 @@
 """Measuring a detector on labelled rows."""
 
 import os
-import sys
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,13 +10,12 @@ import polars as pl
 from flowmoth.core.metrics import Evaluation, compare_verdicts
 from flowmoth.core.schema import Batch, ReadOptions
 from flowmoth.core.tally import Tally
-from flowmoth.detections.builtin_rules import name_behaviours
 from flowmoth.errors import InputError
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.io.labels import check_normal_labels, label_key, map_distinct
 from flowmoth.models.detector import Detector, as_detector
 from flowmoth.models.drift import DriftWatch
-from flowmoth.pipeline.alerts import with_dropped_features
+from flowmoth.pipeline.incident_metrics import incident_metrics
 from flowmoth.pipeline.inputs import Data, open_inputs
 from flowmoth.pipeline.labels import (
     count_unseen,
@@ -26,7 +24,6 @@ from flowmoth.pipeline.labels import (
     no_normal_label,
     options_for,
 )
-from flowmoth.pipeline.traffic import incident_metrics
 
 
 def evaluate(
@@ -43,10 +40,11 @@ def evaluate(
     detector = as_detector(model)
     source = open_inputs(inputs, options_for(detector, label, normal_labels), tally)
     judge = _Judge(detector, tally, n_jobs)
-    batches, incidents = map(judge.see, source.batches()), None
+    incidents = None
     if source.kind == "traffic":
-        incidents = incident_metrics(batches, detector, n_jobs)
-    deque(batches, maxlen=0)
+        incidents = incident_metrics(source.events_with_batches(), detector, judge.see, n_jobs)
+    else:
+        deque(map(judge.see, source.batches()), maxlen=0)
     return replace(judge.evaluation(label, normal_labels), incidents=incidents)
 
 
@@ -59,21 +57,22 @@ class _Judge:
         self._judged: list[pl.DataFrame] = []
         self._rows_read = self._also_in_training = 0
 
-    def see(self, batch: Batch) -> Batch:
+    def see(self, batch: Batch, scored: pl.DataFrame | None = None) -> None:
+        """`scored` has the verdicts on all its rows, if there are some already."""
         self._rows_read += len(batch)
         rows = labelled_rows(batch, self._tally)
         if rows.labels is None or not len(rows):
-            return batch
+            return
         if rows.families is None:
             raise no_normal_label(rows.labels.unique(maintain_order=True).to_list())
-        verdicts = self._detector.verdicts(rows.features, self._n_jobs)
+        if scored is None or batch.labels is None:
+            verdicts = self._detector.verdicts(rows.features, self._n_jobs)
+        else:
+            verdicts = scored.filter(batch.labels.is_not_null())
         self._drift.see(verdicts["p_value"], rows.features)
-        if self._detector.is_baseline and rows.spec.kind == "traffic":
-            verdicts = _with_named_behaviours(verdicts, rows, self._n_jobs)
         self._judged.append(verdicts.with_columns(label=rows.labels, true_family=rows.families))
         self._also_in_training += int(self._detector.in_training(rows.features).sum())
         count_unseen(rows, self._detector, self._tally)
-        return batch
 
     def evaluation(self, label: str | None, normal_labels: Sequence[str]) -> Evaluation:
         if not self._judged:
@@ -95,16 +94,6 @@ class _Judge:
             rows_also_in_training=self._also_in_training,
             unlabelled_rows=self._rows_read - evaluation.rows,
         )
-
-
-def _with_named_behaviours(verdicts: pl.DataFrame, rows: Batch, n_jobs: int | None) -> pl.DataFrame:
-    """As in `detect`, what the built-in rules name is an alert at any threshold of a baseline."""
-    named = name_behaviours(with_dropped_features(rows.features), n_jobs)["family"]
-    return verdicts.with_columns(
-        alert=pl.col("alert") | named.is_not_null(),
-        family=named.fill_null(verdicts["family"]),
-        score=verdicts["score"].set(named.is_not_null(), sys.float_info.max),
-    )
 
 
 def _compare(verdicts: pl.DataFrame, detector: Detector) -> Evaluation:

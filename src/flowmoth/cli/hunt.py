@@ -1,0 +1,50 @@
+"""`flowmoth hunt`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flowmoth.cli import options, site_options
+
+
+def hunt(
+    inputs: site_options.Traffic,
+    kind: Annotated[
+        list[str] | None,
+        typer.Option("--kind", metavar="KIND", help="A family, such as beacon. May be repeated."),
+    ] = None,
+    top: Annotated[int, typer.Option("--top", metavar="N", help="Leads of each kind.")] = 10,
+    home: site_options.Home = None,
+    domain: site_options.Domain = None,
+    feed: site_options.Feed = None,
+    detections: site_options.Detections = None,
+    ignore: site_options.Ignore = None,
+    site: Annotated[Path | None, site_options.site_option(site_options.JUDGING)] = None,
+    report: options.Report = None,
+    output_format: options.OutputFormat = options.Format.TEXT,
+    quiet: options.Quiet = False,
+) -> None:
+    """List the best leads of each kind, also those too weak for an incident.
+
+    \b
+    Examples:
+      flowmoth hunt /opt/zeek/logs/2024-03-04
+      flowmoth hunt logs/ --kind beacon --top 50 --format json
+    """
+    from flowmoth.cli.job import running
+
+    reads = [*inputs, *(feed or ()), ignore, site]
+    with running(reads=reads, writes=[report], quiet=quiet) as job:
+        job.progress("hunting")
+        from flowmoth.cli.findings import Printer
+        from flowmoth.report.wording import about
+        from flowmoth.workflows.hunt import find_leads
+
+        given = dict(
+            zip(site_options.JUDGING, (home, domain, feed, detections, ignore), strict=True)
+        )
+        leads, period = find_leads(inputs, kind, top, job.tally, **given)
+        Printer(job, output_format.value, report, about(inputs, None), None).print_leads(
+            leads, period
+        )

@@ -1,0 +1,74 @@
+"""The watched network: which addresses and domains are its own."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from flowmoth.core.addresses import (
+    IPV4_START,
+    Networks,
+    address_numbers,
+    parse_network,
+    without_host_bits,
+)
+
+PRIVATE_RANGES = (
+    *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "169.254.0.0/16"),
+    *("127.0.0.0/8", "0.0.0.0/32", "fc00::/7", "fe80::/10", "::/127"),
+)
+_MULTICAST = ("224.0.0.0/3", "ff00::/8")
+
+
+@dataclass(frozen=True)
+class Site:
+    home: tuple[str, ...] = ()
+    """Networks in CIDR form. With none, the private ranges."""
+    domains: tuple[str, ...] = ()
+    """Domains that, with their subdomains, count as well known here."""
+
+    @staticmethod
+    def of(home: Iterable[str] = (), domains: Iterable[str] = ()) -> "Site":
+        """From what a user typed."""
+        networks = (str(parse_network(part)) for text in home for part in str(text).split(","))
+        return Site(tuple(networks), tuple(map(domain_key, domains)))
+
+    @property
+    def home_ranges(self) -> tuple[str, ...]:
+        return self.home or PRIVATE_RANGES
+
+    @cached_property
+    def networks(self) -> Networks:
+        return Networks(self.home_ranges)
+
+    def address_book(self, addresses: pl.Series) -> pl.DataFrame:
+        """For each distinct `address`: `home`, `broadcast`, and the numbers of its `subnet` (a /24
+        or /112) and its `network` (a /16, 10.0.0.0/8 or an IPv6 /32).
+        """
+        distinct = addresses.unique().alias("address")
+        numbers, number = address_numbers(distinct), pl.col("number")
+        is_ipv4 = without_host_bits(number, 32) == IPV4_START >> 32
+        in_ten = without_host_bits(number, 24) == (IPV4_START >> 24) + 10
+        multicast = Networks(_MULTICAST).holds(numbers)
+        return pl.DataFrame([distinct, numbers]).select(
+            "address",
+            home=self.networks.holds(numbers) | multicast,
+            broadcast=(multicast | (is_ipv4 & (number % 256 == 255))).fill_null(False),
+            subnet=pl.when(is_ipv4).then(_block(number, 8)).otherwise(_block(number, 16)),
+            network=pl.when(in_ten)
+            .then(_block(number, 24))
+            .when(is_ipv4)
+            .then(_block(number, 16))
+            .otherwise(_block(number, 96)),
+        )
+
+
+def _block(number: pl.Expr, bits: int) -> pl.Expr:
+    """Folded to 64 bits by arithmetic, so that it is the same in every release."""
+    return (without_host_bits(number, bits) % pl.lit(2**64 - 59, pl.UInt128)).cast(pl.UInt64)
+
+
+def domain_key(text: str) -> str:
+    """A domain as a user may write it, in the form in which names are compared."""
+    return str(text).strip().lower().removeprefix("*").strip(".")

@@ -1,0 +1,154 @@
+"""A detection: TSK+ rules over one table, the exclusions that lower them, and their wording."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from flowmoth.core.capabilities import Capability
+from flowmoth.core.finding import Behaviour, Reason
+from flowmoth.core.schema import NORMAL
+from flowmoth.core.templates import fill
+from flowmoth.core.units import amount_text
+from flowmoth.detections.measures import quoted, rule_inputs
+from flowmoth.fuzzy.inputs import NumberInput
+from flowmoth.fuzzy.rulebase import RuleBase
+from flowmoth.fuzzy.rules import Bound, Rule
+
+_MOST_MEASURED_REASONS = 2
+_NOTABLE_FACTOR = 0.9
+
+
+@dataclass(frozen=True)
+class Sign:
+    """A rule that speaks for the behaviour. Its weight is the most confidence that it gives."""
+
+    rule: Rule
+    severity: float
+    inbound_severity: float
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """An innocent explanation. Where it holds, it `leaves` that share of the confidence."""
+
+    rule: Rule
+    leaves: float
+
+
+@dataclass(frozen=True, eq=False)
+class Detection:
+    name: str
+    table: str
+    needs: tuple[Capability, ...]
+    signs: tuple[Sign, ...]
+    exclusions: tuple[Exclusion, ...]
+    reasons: tuple[str, ...]
+    """Templates over the table's measures."""
+    telling: Mapping[str, Any]
+    """The fields of its `Behaviour` that the file gives."""
+
+    @cached_property
+    def behaviour(self) -> Behaviour:
+        return Behaviour(
+            self.name,
+            explain=lambda measures: list(self._explain(measures)),
+            values=lambda measures: quoted(self.table, measures),
+            sub_scores=self._sub_scores,
+            **self.telling,
+        )
+
+    @cached_property
+    def rule_base(self) -> RuleBase:
+        """The signs, which conclude the family, and then the exclusions, which conclude normal."""
+        signs = (sign.rule for sign in self.signs)
+        return self._rule_base((*signs, *(exclusion.rule for exclusion in self.exclusions)))
+
+    def score(self, subjects: pl.DataFrame) -> pl.DataFrame:
+        """For each row: `confidence`, `unexplained`, `severity`, the leading `rule`, and the
+        factor that each exclusion `left`. Among rules that hold alike, the first leads.
+        """
+        strengths = self.rule_base.strengths(subjects, n_jobs=1)
+        signs = strengths[:, : len(self.signs)] * [sign.rule.weight for sign in self.signs]
+        taken = [1 - exclusion.leaves for exclusion in self.exclusions]
+        left = 1 - strengths[:, len(self.signs) :] * taken
+        severities = np.array([(s.severity, s.inbound_severity) for s in self.signs]).T
+        inbound = (
+            subjects.get_column("direction", default=pl.Series([""] * len(signs))) == "inbound"
+        )
+        severities = severities[inbound.to_numpy().astype(int)]
+        # A grave rule that holds well enough to raise an incident leads a milder one.
+        best = signs.max(axis=1, keepdims=True)
+        worth = np.where(signs >= np.minimum(best, 0.5), signs * severities, 0)
+        leading = (worth >= 0.95 * worth.max(axis=1, keepdims=True)).argmax(axis=1)
+        rows = np.arange(len(signs))
+        return pl.DataFrame(
+            {
+                "confidence": (signs[rows, leading] * left.prod(axis=1)).round(4),
+                "unexplained": left.prod(axis=1).round(4),
+                "severity": severities[rows, leading],
+                "rule": pl.Series([sign.rule.name for sign in self.signs]).gather(leading),
+                **{
+                    f"left {e.rule.name}": left[:, at].round(3)
+                    for at, e in enumerate(self.exclusions)
+                },
+            }
+        )
+
+    def _rule_base(self, rules: tuple[Rule, ...]) -> RuleBase:
+        used = {condition.input for rule in rules for condition in rule.conditions}
+        inputs = rule_inputs(self.table)
+        # A mistaken name is reported against all the inputs.
+        if used and used <= {spec.name for spec in inputs}:
+            inputs = tuple(spec for spec in inputs if spec.name in used)
+        return RuleBase(inputs, rules, (NORMAL, self.telling["family"]))
+
+    def _leading(self, measures: Mapping[str, Any]) -> Rule:
+        rules = {sign.rule.name: sign.rule for sign in self.signs}
+        # A stored finding may name a rule that has since been edited away.
+        return rules.get(measures.get("rule", ""), self.signs[0].rule)
+
+    def _lowering(self, measures: Mapping[str, Any]) -> Iterator[tuple[Rule, float]]:
+        for exclusion in self.exclusions:
+            if (left := measures.get(f"left {exclusion.rule.name}", 1)) < _NOTABLE_FACTOR:
+                yield exclusion.rule, left
+
+    def _explain(self, measures: Mapping[str, Any]) -> Iterator[Reason]:
+        values, rule = quoted(self.table, measures), self._leading(measures)
+        yield from (Reason(text) for line in self.reasons if (text := fill(line, values)))
+        yield Reason(_in_words("rule", rule), rule=rule.name, share=1.0)
+        yield from list(self._measured(rule, measures))[:_MOST_MEASURED_REASONS]
+        for excluding, _ in self._lowering(measures):
+            yield Reason(_in_words("lowered by", excluding), rule=excluding.name)
+
+    def _measured(self, rule: Rule, measures: Mapping[str, Any]) -> Iterator[Reason]:
+        """The measurements that the rule asks to be large."""
+        for bound in rule.conditions:
+            spec, observed = self.rule_base.inputs_by_name[bound.input], measures.get(bound.input)
+            if not (isinstance(bound, Bound) and isinstance(spec, NumberInput)):
+                continue
+            if bound.at_least and bound.half_at and spec.unit and observed is not None:
+                found, bar = (amount_text(value, spec.unit) for value in (observed, bound.half_at))
+                text = f"{spec.description}: {found} (suspect above {bar})"
+                yield Reason(text, spec.name, observed, 0.0, bound.half_at, spec.unit, rule.name)
+
+    def _sub_scores(self, measures: Mapping[str, Any]) -> dict[str, float]:
+        rule = self._leading(measures)
+        scores = {"rule's weight": rule.weight} if rule.weight != 1 else {}
+        bounds = [condition for condition in rule.conditions if isinstance(condition, Bound)]
+        if bounds:
+            singly = (
+                replace(rule, name=str(at), conditions=(one,)) for at, one in enumerate(bounds)
+            )
+            base = self._rule_base(tuple(singly))
+            row = pl.DataFrame([{name: measures.get(name) for name in base.inputs_by_name}])
+            for bound, degree in zip(bounds, base.strengths(row, n_jobs=1)[0], strict=True):
+                scores[bound.input] = round(scores.get(bound.input, 1.0) * float(degree), 3)
+        return scores | {excluding.name: left for excluding, left in self._lowering(measures)}
+
+
+def _in_words(kind: str, rule: Rule) -> str:
+    return f'{kind} "{rule.name}"' + (f": {rule.description}" if rule.description else "")

@@ -1,0 +1,158 @@
+"""The TOML of a detection and of the shared exclusions, read strictly (see docs/detections.md)."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from flowmoth.core.capabilities import CAPABILITIES
+from flowmoth.core.finding import GROUP_FIELDS, Behaviour, Signature
+from flowmoth.core.schema import NORMAL
+from flowmoth.core.templates import INCIDENT_FIELDS, fields_in
+from flowmoth.detections.detection import Detection, Exclusion, Sign
+from flowmoth.detections.measures import TABLE_NAMES, measures_of
+from flowmoth.errors import ModelError
+from flowmoth.fuzzy import rulefile as read
+from flowmoth.fuzzy.rules import located, unknown
+
+VERSION = 1
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400}
+
+
+def read_detection(
+    name: str, document: Mapping[str, Any], shared: Mapping[str, Exclusion]
+) -> Detection | None:
+    """None if the file switches its detection off."""
+    _check_version(document)
+    if document.get("enabled") is False:
+        return None
+    required = {"family": _family, "table": _one_of("table", TABLE_NAMES), "rules": read.as_list}
+    parts = read.read_keys(document, required, _OPTIONAL)
+    telling = {key: parts[key] for key in Behaviour.__dataclass_fields__ if key in parts}
+    telling.setdefault("severity", Behaviour.severity)
+    telling.setdefault("inbound_severity", telling["severity"])
+    telling["signature"] = _signature(parts)
+    signs = read.read_each("rule", parts["rules"], lambda given: _sign(given, telling))
+    if not signs:
+        raise ModelError("it needs at least one [[rules]]")
+    with located('"unless"'):
+        borrowed = [shared[_one_of("exclusion", shared)(key)] for key in parts.get("unless", ())]
+    own = read.read_each("exclusion", parts.get("exclusions", []), _exclusion)
+    _check_wording(parts)
+    needs, reasons = parts.get("needs", ()), parts.get("reasons", ())
+    detection = Detection(name, parts["table"], needs, signs, (*borrowed, *own), reasons, telling)
+    assert detection.rule_base  # which checks the rules against the table
+    return detection
+
+
+def read_exclusions(document: Mapping[str, Any]) -> dict[str, Exclusion]:
+    _check_version(document)
+    parts = read.read_keys(document, {}, {"version": read.as_number, "exclusions": read.as_list})
+    exclusions = read.read_each("exclusion", parts.get("exclusions", []), _exclusion)
+    return {exclusion.rule.name: exclusion for exclusion in exclusions}
+
+
+def _check_version(document: Mapping[str, Any]) -> None:
+    if (version := document.get("version", VERSION)) != VERSION:
+        raise ModelError(f"version {version!r} of the detection file needs a newer flowmoth")
+
+
+def _sign(given: Mapping[str, Any], telling: Mapping[str, Any]) -> Sign:
+    rule = {"then": telling["family"], **given}
+    severities = {key: rule.pop(key) for key in ("severity", "inbound_severity") if key in rule}
+    own = read.read_keys(severities, {}, dict.fromkeys(severities, _share))
+    sign = Sign(
+        read.read_rule(rule),
+        own.get("severity", telling["severity"]),
+        own.get("inbound_severity", min(own.get("severity", 1), telling["inbound_severity"])),
+    )
+    if sign.rule.weight > 1:
+        raise ModelError('"weight" is a confidence here, and can be 1 at most')
+    if sign.rule.then != telling["family"]:
+        raise ModelError('"then" can only be the family; write what is normal as an exclusion')
+    return sign
+
+
+def _exclusion(given: Mapping[str, Any]) -> Exclusion:
+    rule = {**given, "then": NORMAL}
+    with located('"leaves"'):
+        leaves = _share(rule.pop("leaves", 0.3))
+    return Exclusion(read.read_rule(rule), leaves)
+
+
+def _signature(parts: Mapping[str, Any]) -> Signature:
+    usual = Signature.of_family(parts["family"])
+    return Signature(
+        int(parts.get("signature_id", usual.id)),
+        parts.get("category", usual.category),
+        int(parts.get("priority", usual.priority)),
+    )
+
+
+def _check_wording(parts: Mapping[str, Any]) -> None:
+    measures = [measure.name for measure in measures_of(parts["table"])]
+    for key in ("reasons", "each", "summary", "story", "inbound_story"):
+        known = measures if key in ("reasons", "each") else [*INCIDENT_FIELDS, *measures]
+        with located(f'"{key}"'):
+            for template in read.as_words(
+                list(parts.get(key, ())) if key == "reasons" else parts.get(key, "")
+            ):
+                for name in fields_in(template):
+                    _one_of("field", known)(name)
+
+
+def _one_of(what: str, known: Collection[str]) -> Callable[[Any], str]:
+    def check(value: Any) -> str:
+        if read.as_text(value) not in known:
+            raise unknown(what, value, known)
+        return value
+
+    return check
+
+
+def _some_of(what: str, known: Collection[str]) -> Callable[[Any], tuple[str, ...]]:
+    return lambda value: tuple(map(_one_of(what, known), read.as_words(value)))
+
+
+def _family(value: Any) -> str:
+    if read.as_text(value).strip() in ("", NORMAL):
+        raise ModelError('it must name the behaviour, as in "port scan"')
+    return value
+
+
+def _between(low: float, high: float) -> Callable[[Any], float]:
+    def check(value: Any) -> float:
+        if not low <= read.as_number(value) <= high:
+            raise ModelError(f"it must be from {low:,} to {high:,}")
+        return float(value)
+
+    return check
+
+
+def _duration(value: Any) -> float:
+    found = re.fullmatch(r"([1-9]\d{0,5}) ?(s|min|h|d)", read.as_text(value))
+    if not found:
+        raise ModelError(f'{value!r} is not a time such as "10 min", "6 h" or "3 d"')
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+_share = _between(0, 1)
+_OPTIONAL: dict[str, Callable[[Any], Any]] = {
+    "version": read.as_number,
+    "enabled": read.as_flag,
+    "description": read.as_text,
+    "needs": _some_of("need", CAPABILITIES),
+    "severity": _share,
+    "inbound_severity": _share,
+    "group": _some_of("field to group by", GROUP_FIELDS),
+    "join_nameless": read.as_flag,
+    "idle": _duration,
+    "yields_to": read.as_words,
+    "techniques": read.as_words,
+    "signature_id": _between(1, 2**32 - 1),
+    "category": read.as_text,
+    "priority": _between(1, 3),
+    **dict.fromkeys(("summary", "each", "story", "inbound_story"), read.as_text),
+    "reasons": read.as_words,
+    "unless": read.as_words,
+    "exclusions": read.as_list,
+}

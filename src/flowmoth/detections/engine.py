@@ -1,0 +1,115 @@
+"""Running detections over the rollups: each table is built once, each detection scored alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from flowmoth.core.finding import FINDING_SCHEMA, SCORE, Behaviours, as_findings
+from flowmoth.core.memory import detached
+from flowmoth.detections.detection import Detection
+from flowmoth.detections.measures import CONNECTIONS
+from flowmoth.features.names.feeds import Feeds
+from flowmoth.features.rollups.store import RollupStore
+from flowmoth.features.subjects.catalog import TABLES
+from flowmoth.features.subjects.census import Census
+from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.table import Subjects, subject_of
+
+WEAK = 0.3
+"""Every finding from this confidence on is kept, since others may bear it out."""
+_FAINTEST = 0.002
+_FAINT_LEADS = 100
+_EXTERNAL = 0.9  # with neither end at home, it is less clear whose problem it is
+CONFIDENCE_DIGITS = 6
+
+
+def find(
+    store: RollupStore,
+    census: Census,
+    detections: Sequence[Detection],
+    behaviours: Behaviours,
+    feeds: Feeds | None = None,
+    most_leads: int = _FAINT_LEADS,
+) -> pl.DataFrame:
+    """The findings (`FINDING_SCHEMA`), with each detection's `most_leads` best faint ones."""
+    readers: defaultdict[str, list[Detection]] = defaultdict(list)
+    for detection in detections:
+        if detection.table != CONNECTIONS:
+            readers[detection.table].append(detection)
+    found = [pl.DataFrame(schema=FINDING_SCHEMA)]
+    for part, by_hour in _parts(store, census, feeds):
+        for name, own in readers.items():
+            if TABLES[name].by_hour == by_hour and (subjects := TABLES[name].build(part)):
+                found += (_findings(one, subjects, part, most_leads) for one in own)
+        if not by_hour:
+            found.append(_flagged(part, behaviours))
+    lowered = pl.when(direction="external").then(_EXTERNAL).otherwise(1)
+    return pl.concat(found, rechunk=True).with_columns(pl.col("severity") * lowered)
+
+
+def _parts(store: RollupStore, census: Census, feeds: Feeds | None) -> Iterator[tuple[Part, bool]]:
+    """Each part, and whether it is for the tables that go by the hour."""
+    for rollups in store.by_source():
+        part = Part(rollups, census, feeds)
+        yield part, False
+        if store.is_one_part:
+            yield part, True
+            return
+    earlier: dict[str, pl.DataFrame] = {}
+    for flows in store.by_hour("flows"):
+        yield Part({"flows": flows}, census, earlier=earlier), True
+
+
+def _findings(
+    detection: Detection, subjects: Subjects, part: Part, most_leads: int
+) -> pl.DataFrame:
+    table = TABLES[detection.table]
+    measures = subjects.measures.select(measure.name for measure in table.measures)
+    scores = detection.score(measures)
+    verdicts = (
+        measures.hstack(scores)
+        .with_columns(subjects.measures["subject"])
+        .filter(pl.col("confidence") >= _FAINTEST)
+        .sort(SCORE, "subject", descending=True)
+        .filter((pl.col("confidence") >= WEAK) | (pl.int_range(pl.len()) < most_leads))
+        .select(
+            "subject",
+            "confidence",
+            "unexplained",
+            "severity",
+            measures=pl.struct(
+                pl.exclude("subject", "confidence", "unexplained", "severity")
+            ).struct.json_encode(),
+        )
+    )
+    rows = subjects.evidence.filter(pl.col("subject").is_in(verdicts["subject"].implode()))
+    if rows.height and "peer" not in rows:
+        rows = part.named(rows, by_anyones_answers=table.by_hour)
+    rows = detached(as_findings(rows).drop(verdicts.columns[1:])).join(verdicts, "subject")
+    named = {"detection": pl.lit(detection.name), "family": pl.lit(detection.behaviour.family)}
+    return as_findings(
+        rows.with_columns(pl.col("subject").hash() ^ pl.lit(detection.name).hash(), **named)
+    )
+
+
+def _flagged(part: Part, behaviours: Behaviours) -> pl.DataFrame:
+    """The findings of what was judged a connection at a time."""
+    severities = pl.DataFrame(
+        [(*key, one.severity, one.inbound_severity) for key, one in behaviours.items()],
+        {
+            "detection": pl.String,
+            "family": pl.String,
+            "severity": pl.Float64,
+            "inbound": pl.Float64,
+        },
+        orient="row",
+    )
+    rows = part.rollup("alerts").join(severities, ["detection", "family"])
+    if rows.height:
+        rows = part.named(part.located(rows)).with_columns(
+            subject_of("detection", "family", "source", "target", "port", "hour"),
+            severity=pl.when(direction="inbound").then("inbound").otherwise("severity"),
+            measures=pl.col("telling").str.slice(CONFIDENCE_DIGITS),
+        )
+    return as_findings(rows)

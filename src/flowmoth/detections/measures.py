@@ -1,0 +1,75 @@
+"""The measures of each table, as the inputs of TSK+ rules and as values in wording."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from flowmoth.core.units import amount_text
+from flowmoth.features.connection import PORT_ROLES
+from flowmoth.features.subjects.catalog import TABLES
+from flowmoth.features.subjects.table import Measure
+from flowmoth.fuzzy.inputs import CategoryInput, Input, NumberInput
+
+CONNECTIONS = "connections"
+"""The table of single connections with their window features."""
+TABLE_NAMES = (*TABLES, CONNECTIONS)
+
+_WINDOW_CATEGORIES = {
+    "proto": ("tcp", "udp", "icmp", "unknown_transport"),
+    "port_role": PORT_ROLES,
+    "conn_state": (
+        *("S0", "S1", "S2", "S3", "SF", "REJ", "RSTO", "RSTR", "RSTOS0", "RSTRH"),
+        *("SH", "SHR", "OTH"),
+    ),
+    "service": (
+        *("dns", "http", "ssl", "ssh", "ftp", "ftp-data", "smtp", "pop3", "imap", "rdp", "rfb"),
+        *("smb", "dce_rpc", "krb", "ldap", "ntp", "dhcp", "snmp", "sip", "irc", "mysql", "quic"),
+    ),
+}
+_NOT_COUNTS = ("share", "s", "bytes")
+
+
+def measures_of(table: str) -> tuple[Measure, ...]:
+    if table != CONNECTIONS:
+        return TABLES[table].measures
+    from flowmoth.features.windows.catalog import FEATURES
+
+    return tuple(
+        Measure(
+            feature.name,
+            feature.description,
+            feature.unit,
+            1.0 if feature.unit in ("share", "") else 1e9,
+            _WINDOW_CATEGORIES.get(feature.name, ()),
+        )
+        for feature in FEATURES
+    )
+
+
+def rule_inputs(table: str) -> tuple[Input, ...]:
+    return tuple(_input(measure) for measure in measures_of(table) if measure.unit != "text")
+
+
+def _input(measure: Measure) -> Input:
+    if measure.categories:
+        return CategoryInput(measure.name, measure.categories, measure.description)
+    return NumberInput(
+        measure.name,
+        (0.0, measure.most),
+        "log" if measure.most > 1 else "linear",
+        unit="" if measure.unit == "port" else measure.unit,
+        description=measure.description,
+    )
+
+
+def quoted(table: str, measures: Mapping[str, Any]) -> dict[str, Any]:
+    """Counts stay numbers, so that a template can give them a noun."""
+
+    def quote(measure: Measure, value: Any) -> Any:
+        if value is None or isinstance(value, str | list):
+            return value
+        if measure.unit == "port":
+            return str(value)
+        is_count = measure.unit not in _NOT_COUNTS and (value >= 10 or value == int(value))
+        return round(value) if is_count else amount_text(value, measure.unit)
+
+    return {one.name: quote(one, measures.get(one.name)) for one in measures_of(table)}

@@ -1,0 +1,1 @@
+"""Domain names: which one a connection has, and how well known it is."""

@@ -1,0 +1,202 @@
+"""Rollups in bounded memory: the newest are held, and the rest lie in Parquet files."""
+
+import secrets
+import tempfile
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from flowmoth.core.memory import detached
+from flowmoth.errors import OutputError
+from flowmoth.features.rollups.tables import ROLLUPS, Rollups
+
+MOST_ROWS = 700_000
+"""About the most rows that are held, and that are judged at once."""
+_BUCKETS = 4096
+_ROW_GROUP = 16_384
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One file of one rollup. It never changes."""
+
+    table: str
+    path: Path
+    rows_by_hour: Mapping[int, int]
+    end: float
+    """The latest end of its rows."""
+
+    @property
+    def rows(self) -> int:
+        return sum(self.rows_by_hour.values())
+
+
+class RollupStore:
+    """Takes rollups in any order, and gives them back merged, a part at a time."""
+
+    def __init__(
+        self,
+        folder: Path | None = None,
+        segments: Iterable[Segment] = (),
+        most_rows: int = MOST_ROWS,
+    ) -> None:
+        """Without a `folder`, files go to a temporary one once they are needed."""
+        self.segments = list(segments)
+        self._folder, self._most_rows = folder, most_rows
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        self._held: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
+
+    def __enter__(self) -> "RollupStore":
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        if self._temporary is not None:
+            self._temporary.cleanup()
+
+    def add(self, rollups: Rollups) -> None:
+        """Each frame must be merged in itself."""
+        for name, rows in rollups.items():
+            self._held[name].append(_compact(rows))
+            if len(self._held[name]) > 256:  # live input comes in many small pieces
+                self._merged(name)
+        if self._held_rows() > self._most_rows:
+            for name in self._held:
+                self._merged(name)
+            if self._held_rows() > self._most_rows // 2:
+                self.flush()
+
+    def flush(self) -> None:
+        """Write what is held as new segments."""
+        for name in list(self._held):
+            if (rows := self._merged(name)).height:
+                self.segments.append(self.write(name, rows))
+            del self._held[name]
+
+    def rows(self, table: str) -> int:
+        """How many rows it has, before merging."""
+        written = sum(segment.rows for segment in self.segments if segment.table == table)
+        return written + sum(map(len, self._held.get(table, ())))
+
+    @property
+    def is_one_part(self) -> bool:
+        return not self.segments or sum(map(self.rows, ROLLUPS)) <= self._most_rows
+
+    def forget(self, before: float) -> None:
+        """Drop the rows that ended before this time. Files that drop out are the caller's."""
+        kept = pl.col("end") >= before
+        for name in self._held:
+            self._held[name] = [_compact(self._merged(name).filter(kept))]
+        old, self.segments = self.segments, []
+        for segment in old:
+            if min(segment.rows_by_hour) * 3600 >= before:
+                self.segments.append(segment)
+            elif segment.end >= before:
+                rows = _scan([segment]).filter(kept).drop("bucket").collect()
+                same = rows.height == segment.rows
+                self.segments.append(segment if same else self.write(segment.table, rows))
+        if self._temporary is not None:
+            for gone in {s.path for s in old} - {s.path for s in self.segments}:
+                gone.unlink()
+
+    def by_source(self, columns: Mapping[str, Sequence[str]] | None = None) -> Iterator[Rollups]:
+        """All the tables, in parts of which each has all the rows of some sources.
+
+        With `columns`, only those tables and columns, and a key may have several rows.
+        """
+        total = sum(map(self.rows, ROLLUPS))
+        count = 1 if self.is_one_part else min(-(-total // self._most_rows), _BUCKETS)
+        if count > 1:
+            self.flush()
+        edges = np.linspace(0, _BUCKETS, count + 1).astype(int).tolist()
+        for low, high in pairwise(edges):
+            wanted = pl.col("bucket").is_between(low, high, "left")
+            yield {
+                name: self._read(name, self.segments, wanted, columns[name] if columns else None)
+                for name in columns or ROLLUPS
+            }
+
+    def by_hour(self, table: str) -> Iterator[pl.DataFrame]:
+        """One table in order of time, in parts of which each has all of some targets' hours."""
+        self.flush()
+        segments = [segment for segment in self.segments if segment.table == table]
+        for hours, rows in _runs_of_hours(segments, self._most_rows):
+            holding = [s for s in segments if not s.rows_by_hour.keys().isdisjoint(hours)]
+            count = -(-rows // self._most_rows)
+            for part in range(count):
+                wanted = pl.col("hour").is_between(hours[0], hours[-1])
+                wanted &= pl.col("target").hash() % count == part if count > 1 else True
+                yield self._read(table, holding, wanted, None)
+
+    def write(self, table: str, rows: pl.DataFrame) -> Segment:
+        """A new file in the store's folder, in order of a hash of the source that never changes."""
+        sources = rows["source"].unique()
+        buckets = [zlib.crc32(source.encode()) % _BUCKETS for source in sources]
+        bucket = pl.col("source").replace_strict(sources, buckets, return_dtype=pl.UInt16)
+        try:
+            path = self._place() / f"{table}-{secrets.token_hex(8)}.parquet"
+            rows.with_columns(bucket=bucket).sort("bucket").write_parquet(
+                path, compression="lz4", row_group_size=_ROW_GROUP
+            )
+        except (OSError, pl.exceptions.ComputeError) as error:
+            advice = "" if self._temporary is None else "; set TMPDIR to a folder with more room"
+            raise OutputError(f"cannot write the hourly rollups: {error}{advice}") from error
+        hours = dict(rows["hour"].value_counts().iter_rows())
+        return Segment(table, path, hours, rows.select(pl.col("end").max()).item())
+
+    def _read(
+        self, table: str, segments: list[Segment], wanted: pl.Expr, columns: Sequence[str] | None
+    ) -> pl.DataFrame:
+        """`wanted` applies to files only: whenever there are several parts, nothing is held."""
+        names = columns or ROLLUPS[table].schema.names()
+        held = self._merged(table).select(names)
+        own = [segment for segment in segments if segment.table == table]
+        if not own:
+            return held
+        rows = pl.concat([held, _scan(own).filter(wanted).select(names).collect()], rechunk=True)
+        return (
+            rows if columns or (len(own) == 1 and held.is_empty()) else ROLLUPS[table].merge(rows)
+        )
+
+    def _merged(self, table: str) -> pl.DataFrame:
+        parts = self._held.get(table, [])
+        if len(parts) > 1:
+            parts[:] = [ROLLUPS[table].merge(pl.concat(parts, rechunk=True)).rechunk()]
+        return parts[0] if parts else ROLLUPS[table].empty()
+
+    def _held_rows(self) -> int:
+        return sum(len(part) for parts in self._held.values() for part in parts)
+
+    def _place(self) -> Path:
+        if self._folder is None:
+            self._temporary = tempfile.TemporaryDirectory(prefix="flowmoth-")
+            self._folder = Path(self._temporary.name)
+        return self._folder
+
+
+def _compact(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(detached(rows.select(pl.col(pl.String))))
+
+
+def _scan(segments: Sequence[Segment]) -> pl.LazyFrame:
+    return pl.scan_parquet([segment.path for segment in segments], glob=False)
+
+
+def _runs_of_hours(segments: Sequence[Segment], most_rows: int) -> Iterator[tuple[list[int], int]]:
+    """Consecutive hours with their rows, which pass `most_rows` only for a single hour."""
+    counts: Counter[int] = sum((Counter(segment.rows_by_hour) for segment in segments), Counter())
+    hours: list[int] = []
+    rows = 0
+    for hour in sorted(counts):
+        if hours and rows + counts[hour] > most_rows:
+            yield hours, rows
+            hours, rows = [], 0
+        hours.append(hour)
+        rows += counts[hour]
+    if hours:
+        yield hours, rows

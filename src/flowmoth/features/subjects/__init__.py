@@ -1,0 +1,1 @@
+"""The tables that detections read: channels, scans, logins and so on, measured from rollups."""

@@ -1,0 +1,18 @@
+"""Every table that a detection can read."""
+
+from flowmoth.features.subjects import channels, crowds, dns, probes
+from flowmoth.features.subjects.feed_hits import FEED_HITS
+from flowmoth.features.subjects.loads import LOADS
+from flowmoth.features.subjects.logins import LOGINS
+from flowmoth.features.subjects.mail import MAIL_SENDERS
+from flowmoth.features.subjects.moves import MOVES
+from flowmoth.features.subjects.signatures import SIGNATURES
+
+TABLES = {
+    table.name: table
+    for table in (
+        *(channels.CHANNELS, channels.LONG_CONNECTIONS, channels.UPLOADS, MOVES, MAIL_SENDERS),
+        *(dns.DOMAINS, dns.MISSING_DOMAINS, FEED_HITS, SIGNATURES),
+        *(probes.SCANS, probes.SWEEPS, LOGINS, LOADS, crowds.PROBED_HOSTS, crowds.LOGIN_PORTS),
+    )
+}

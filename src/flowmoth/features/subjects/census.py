@@ -1,0 +1,122 @@
+"""What must be known of the whole network before any one host is judged."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from flowmoth.core.site import Site
+from flowmoth.features.names.answers import answers_in, first_names
+from flowmoth.features.names.domains import describe_names
+from flowmoth.features.rollups.store import RollupStore
+from flowmoth.features.rollups.tables import ROLLUPS, Rollups
+
+DNS_PORT = 53
+MAIL_PORTS = (25, 465, 587)
+DIRECTORY_PORTS = (88, 389, 636, 3268)
+
+_ENDS = ("source", "target", "start", "end", "connections")
+_COLUMNS = dict.fromkeys(ROLLUPS, _ENDS) | {
+    "flows": (*_ENDS, "port", "claimed", "empty"),
+    "lookups": (*_ENDS, "name", "addresses"),
+}
+_SUM, _FIRST = pl.col("hosts").sum(), pl.col("start").min()
+
+
+@dataclass(frozen=True)
+class Census:
+    site: Site
+    """With the home that was assumed, if none was given."""
+    assumed_home: str | None
+    """A public address that was taken for home."""
+    period: tuple[float, float]
+    peers: pl.DataFrame
+    """For each `peer`, an address or a domain: how many `hosts` reached for it, from `start` on."""
+    names: pl.DataFrame
+    """For each `target` address, the first `name` that gave it."""
+    resolved: pl.DataFrame
+    """Each `target` address and `domain` that an answer tied together."""
+    asked: pl.DataFrame
+    """Each DNS server (`target`) and `domain` that it was asked about."""
+    services: pl.DataFrame
+    """For each `target` and `port` that carried data, how many `hosts` used it."""
+
+    def serving(self, *ports: int) -> pl.Series:
+        """The addresses that serve any of these ports, as one list."""
+        return self.services.filter(pl.col("port").is_in(ports))["target"].implode()
+
+
+def take_census(store: RollupStore, site: Site) -> Census | None:
+    """None if the store is empty. Parts share no source, so their counts of hosts add up."""
+    parts: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
+    for rollups in store.by_source(_COLUMNS):
+        for name, counts in _count(rollups, site).items():
+            parts[name].append(counts)
+            if len(parts[name]) > 8:
+                parts[name] = [_JOIN[name](pl.concat(parts[name]))]
+    whole = {name: _JOIN[name](pl.concat(frames)) for name, frames in parts.items()}
+    start, end, connections = whole.pop("period").row(0)
+    if start is None:
+        return None
+    assumed = _hub(whole.pop("ends"), connections)
+    if assumed:
+        site = replace(site, home=(*site.home_ranges, assumed))
+    return Census(site, assumed, (start, end), **whole)
+
+
+_JOIN = {
+    "period": lambda rows: rows.select(_FIRST, pl.col("end").max(), pl.col("connections").sum()),
+    "ends": lambda rows: rows.group_by("address").agg(pl.all().sum()),
+    "peers": lambda rows: rows.group_by("peer").agg(_SUM, _FIRST),
+    "names": first_names,
+    "resolved": pl.DataFrame.unique,
+    "asked": pl.DataFrame.unique,
+    "services": lambda rows: rows.group_by("target", "port").agg(_SUM),
+}
+
+
+def _count(rollups: Rollups, site: Site) -> dict[str, pl.DataFrame]:
+    flows, lookups = rollups["flows"], rollups["lookups"]
+    domains = describe_names(pl.concat([lookups["name"], flows["claimed"]])).select(
+        "name", "domain"
+    )
+    lookups = lookups.join(domains, "name")
+    claims = flows.select("source", "start", name="claimed").join(domains, "name")
+    answers = answers_in(lookups, "domain")
+    reaches = [
+        flows.select("source", "start", peer="target"),
+        *(rows.select("source", "start", peer="domain") for rows in (lookups, claims)),
+    ]
+    hosts = pl.col("source").n_unique().alias("hosts")
+    records = pl.concat(rows.select(_ENDS) for rows in rollups.values())
+    return {
+        "period": _JOIN["period"](records),
+        "ends": _public_ends(records.clear() if site.home else records, site),
+        "peers": pl.concat(reaches).group_by("peer").agg(hosts, _FIRST),
+        "names": first_names(answers),
+        "resolved": answers.select("target", "domain").unique(),
+        "asked": lookups.select("target", "domain").unique(),
+        "services": flows.filter(~pl.col("empty")).group_by("target", "port").agg(hosts),
+    }
+
+
+def _public_ends(records: pl.DataFrame, site: Site) -> pl.DataFrame:
+    """For each address: its connections and partners where neither end is private."""
+    for end in ("source", "target"):
+        records = records.filter(~site.networks.holds_text(records[end]))
+    pairs = records.group_by("source", "target").agg(pl.col("connections").sum())
+    ends = (
+        pairs.select("connections", address=end, partners=1, calling=int(end == "source"))
+        for end in ("source", "target")
+    )
+    return _JOIN["ends"](pl.concat(ends))
+
+
+def _hub(ends: pl.DataFrame, connections: int) -> str | None:
+    """The public address that is one end of most connections: the sensor is on it or before it.
+
+    Connections with a private end do not count, or a much-used resolver would become home.
+    """
+    hubs = ends.filter(pl.col("connections") > connections / 2)
+    hubs = hubs.sort("partners", "calling", "address", descending=True)
+    return hubs["address"][0] if hubs.height else None

@@ -1,0 +1,241 @@
+"""Channels: what one host does with one peer on one port."""
+
+import polars as pl
+
+from flowmoth.features.names import known
+from flowmoth.features.names.domains import LOCAL, WELL_KNOWN
+from flowmoth.features.subjects.census import DNS_PORT
+from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.peers import NAMELESS, PEER_MEASURES, with_standing
+from flowmoth.features.subjects.rhythm import (
+    CALL_MEASURES,
+    RHYTHM_MEASURES,
+    call_measures,
+    rhythm_measures,
+    unpack_calls,
+)
+from flowmoth.features.subjects.table import (
+    DIRECTION,
+    PORT,
+    PROTO,
+    ROLE,
+    SUBJECT,
+    Subjects,
+    Table,
+    category,
+    count,
+    either,
+    in_groups_of,
+    seconds,
+    share,
+    size,
+    subject_of,
+    text,
+    with_measures,
+)
+
+_KEY = ("source", "peer", "port", "proto")
+_FEWEST_CALLS = 6
+_LONG_SECONDS = 1200
+_LEAST_UPLOAD = 500_000
+_DOMAINS_OF_A_RESOLVER = 5
+_CONNECTIONS, _ROLE, _PORT = pl.col("connections"), pl.col("role"), pl.col("port")
+_NO_CONVERSATION = ("broadcast", "notice", "reply", "traceroute")
+_RECOGNISED = ("ssl", "http", "quic")
+
+_CHANNEL_MEASURES = (
+    *(DIRECTION, ROLE, PROTO, PORT, text("peer", "the registered domain, or else the address")),
+    *PEER_MEASURES,
+    category("place", "the peer's place", "in the same network", "in another network"),
+    category("content", "what a web port carries", "web traffic", "something else"),
+    count("connections", "the number of connections", "connections"),
+    count("addresses", "the number of the peer's addresses", "addresses"),
+    count("hours", "the number of hours with a connection", "hours"),
+    seconds("span", "the time from the first connection to the last"),
+    seconds("longest", "the duration of the longest connection"),
+    share("failed", "the share of connections that failed"),
+    size("sent", "the data sent"),
+    size("received", "the data received"),
+)
+
+
+def _conversations(part: Part) -> pl.DataFrame:
+    return part.named_flows.filter(~_ROLE.is_in(_NO_CONVERSATION))
+
+
+def _measure(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataFrame:
+    """`_CHANNEL_MEASURES` for each subject of the rows."""
+    service = pl.col("service")
+    rows = rows.with_columns(
+        recognised=service.str.contains_any(list(_RECOGNISED)) | pl.col("claimed").is_not_null(),
+        # An unnamed service tells only if the sensor names any, and saw the start.
+        telling=service.is_not_null().any().over("source")
+        & pl.col("conn_state").is_in(["SF", "S1"]),
+        is_heaviest=_CONNECTIONS.max().over("subject") == _CONNECTIONS,
+    )
+    subjects = rows.group_by("subject").agg(
+        pl.col("source", "port", "proto", "last_seen").first(),
+        pl.col("peer", "direction", "role", "reputation").filter("is_heaviest").min(),
+        pl.col("connections", "sent", "received", "failed").sum(),
+        pl.col("start").min(),
+        pl.col("end", "longest").max(),
+        pl.col("recognised", "telling", "same_network").any(),
+        *more,
+        addresses=pl.col("target").n_unique(),
+        hours=pl.col("hour").n_unique(),
+    )
+    is_web = (_ROLE == "web") & (pl.col("proto") == "tcp") & pl.col("telling")
+    at_home = pl.col("same_network") & (pl.col("reputation") == LOCAL)
+    return with_standing(subjects, part.census).with_columns(
+        failed=pl.col("failed") / _CONNECTIONS,
+        span=pl.col("end") - pl.col("start"),
+        place=either(at_home, "in the same network", "in another network"),
+        content=pl.when("recognised")
+        .then(pl.lit("web traffic"))
+        .when(is_web)
+        .then(pl.lit("something else")),
+    )
+
+
+def _calls(part: Part) -> Subjects | None:
+    flows = _conversations(part).with_columns(by=pl.lit("connections"))
+    single = _rhythmic(pl.concat([flows, _lookups(part, flows)], how="diagonal"))
+    steady = single[2].filter(pl.col("steadiness") >= 2 / 3, pl.col("certainty") >= 3)["subject"]
+    others = flows.filter(~subject_of(*_KEY, "by").is_in(steady.implode()))
+    both = zip(single, _rhythmic(_pooled(others)), strict=True)
+    rows, calls, rhythms = (pl.concat(pair, how="diagonal") for pair in both)
+    if rows.is_empty():
+        return None
+    subjects = with_measures(
+        _measure(rows, part, pl.col("by").first()), rhythms, call_measures(calls)
+    )
+    subjects = _with_resolvers(subjects, part).join(_lost_peers(part), "source", "left")
+    return Subjects(
+        subjects.with_columns(
+            pl.col("lost_peers").fill_null(0),
+            waiting=(pl.col("call_duration") / pl.col("period")).clip(0, 1),
+            persistence=(pl.col("span") + 2 * pl.col("period"))
+            .truediv(pl.col("last_seen") - pl.col("start"))
+            .clip(0, 1),
+        ),
+        rows,
+    )
+
+
+def _rhythmic(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The rows, calls and rhythms of the channels that are worth measuring further."""
+    rows = in_groups_of(rows, (*_KEY, "by"), _CONNECTIONS.sum() >= _FEWEST_CALLS)
+    calls = unpack_calls(rows)
+    rhythms = rhythm_measures(calls).filter(
+        pl.col("gaps") >= _FEWEST_CALLS - 2, (pl.col("certainty") >= 1) | (pl.col("gaps") >= 20)
+    )
+    kept = SUBJECT.is_in(rhythms["subject"].implode())
+    return rows.filter(kept), calls.filter(kept), rhythms
+
+
+def _pooled(flows: pl.DataFrame) -> pl.DataFrame:
+    """A host's calls to those nameless peers on a port that have no rhythm of their own: together,
+    changing addresses may have one.
+    """
+    rows = flows.filter(pl.col("reputation").is_in(NAMELESS), pl.col("source_home"))
+    rows = in_groups_of(rows, ("source", "port", "proto"), pl.col("peer").n_unique() > 1)
+    return rows.drop("subject").with_columns(
+        peer=pl.lit(None, pl.String), by=pl.lit("changing addresses")
+    )
+
+
+def _lookups(part: Part, flows: pl.DataFrame) -> pl.DataFrame:
+    """Look-ups of a domain that the host never connects to: the query is itself the call."""
+    rows = part.lookups.filter(~pl.col("reputation").is_in([LOCAL, WELL_KNOWN]))
+    rows = rows.join(flows.select("source", "peer"), ["source", "peer"], "anti")
+    nothing = dict.fromkeys(("sent", "received"), pl.lit(0, pl.Int64))
+    return rows.join(part.hosts, "source").with_columns(
+        **nothing,
+        name="domain",
+        by=pl.lit("look-ups"),
+        role=pl.lit("other"),
+        failed=_CONNECTIONS * pl.col("nxdomain"),
+    )
+
+
+def _with_resolvers(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
+    """A DNS server is a resolver if it is a public one, answers for many domains, or is the only
+    one that the host has.
+    """
+    is_dns = (_PORT == DNS_PORT) & (pl.col("by") != "look-ups")
+    asked = (
+        part.census.asked.group_by("target").len().filter(pl.col("len") >= _DOMAINS_OF_A_RESOLVER)
+    )
+    servers = part.flows.filter(port=DNS_PORT).group_by("source").agg(pl.col("target").n_unique())
+    resolves = pl.col("peer").is_in(asked["target"].implode()) | pl.col("peer").is_null()
+    resolves |= pl.col("source").is_in(servers.filter(target=1)["source"].implode())
+    outside = subjects.filter((is_dns | (_ROLE == "ping")) & pl.col("reputation").is_in(NAMELESS))
+    public = pl.lit(False)
+    if len(addresses := outside["peer"].drop_nulls()):
+        listed = addresses.filter(known.public_resolvers().holds_text(addresses))
+        public = pl.col("peer").is_in(listed.implode()).fill_null(False)
+    is_resolver = (is_dns & resolves) | ((is_dns | (_ROLE == "ping")) & public)
+    return subjects.with_columns(server=either(is_resolver, "a resolver", "no resolver"))
+
+
+def _lost_peers(part: Part) -> pl.DataFrame:
+    lost = part.flows.filter(
+        pl.col("failed") > 0, _ROLE.is_in(["other", "ephemeral", "peer to peer"])
+    )
+    return lost.group_by("source").agg(lost_peers=pl.col("port").n_unique())
+
+
+def _long_connections(part: Part) -> Subjects | None:
+    rows = _conversations(part).filter(pl.col("longest") >= _LONG_SECONDS, ~pl.col("empty"))
+    if rows.is_empty():
+        return None
+    rows = in_groups_of(rows, _KEY, pl.len() > 0)
+    subjects = _measure(rows, part, pl.col("still_open").any())
+    return Subjects(
+        subjects.with_columns(state=either(pl.col("still_open"), "still open", "over")), rows
+    )
+
+
+def _uploads(part: Part) -> Subjects | None:
+    """Only the hours that are lopsided count, so that downloads from the peer hide nothing."""
+    lopsided = pl.col("sent") > 2 * pl.col("received")
+    rows = _conversations(part).filter(lopsided, pl.col("failed") == 0)
+    rows = in_groups_of(rows, _KEY, pl.col("sent").sum() >= _LEAST_UPLOAD)
+    if rows.is_empty():
+        return None
+    ratio = pl.col("sent") / pl.col("received").clip(1)
+    each = pl.col("sent") / _CONNECTIONS
+    return Subjects(_measure(rows, part).with_columns(ratio=ratio, sent_each=each), rows)
+
+
+CHANNELS = Table(
+    "channels",
+    "A host's calls to one peer and port, from six calls on, if they show any rhythm or are many.",
+    (
+        *_CHANNEL_MEASURES,
+        *RHYTHM_MEASURES,
+        *CALL_MEASURES,
+        category("by", "what the calls are", "connections", "changing addresses", "look-ups"),
+        category("server", "the peer", "a resolver", "no resolver"),
+        share("waiting", "the share of the period for which a call stays open"),
+        share("persistence", "the share of the host's time since the first call that they cover"),
+        count("lost_peers", "the number of uncommon ports on which the host failed", "ports"),
+    ),
+    _calls,
+)
+LONG_CONNECTIONS = Table(
+    "long_connections",
+    "A host's connections of 20 minutes or more to one peer and port, open ones included.",
+    (*_CHANNEL_MEASURES, category("state", "the connection", "still open", "over")),
+    _long_connections,
+)
+UPLOADS = Table(
+    "uploads",
+    "The hours in which a host sent one peer and port over twice what it received, from 500 kB on.",
+    (
+        *_CHANNEL_MEASURES,
+        count("ratio", "the data sent for each byte received", "times"),
+        size("sent_each", "the data sent in an average connection"),
+    ),
+    _uploads,
+)

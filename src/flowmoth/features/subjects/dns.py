@@ -1,0 +1,129 @@
+"""Look-ups: many names under one domain, and many domains that do not exist."""
+
+import polars as pl
+
+from flowmoth.features.names.domains import LOCAL, WELL_KNOWN
+from flowmoth.features.rollups.rollup import HOUR
+from flowmoth.features.subjects.mail import MAIL_ROLE, mail_role
+from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.peers import PEER_MEASURES, with_standing
+from flowmoth.features.subjects.table import (
+    DIRECTION,
+    Subjects,
+    Table,
+    count,
+    episodes,
+    in_groups_of,
+    peak,
+    share,
+    text,
+    with_measures,
+)
+
+_PAUSE = 6 * HOUR
+_FEWEST_NAMES, _FEWEST_DOMAINS = 8, 4
+_QUERY, _CONNECTIONS, _SUBDOMAIN = pl.col("query"), pl.col("connections"), pl.col("subdomain")
+
+_IS_REVERSED_ADDRESS = _SUBDOMAIN.str.contains(r"^(\d{1,3}\.){3}\d{1,3}(\.|$)|^([0-9a-f]\.){16}")
+# Service records, and names to which a resolver has added its search suffix.
+_IS_DIRECTORY_WORK = _SUBDOMAIN.str.contains(
+    r"^_|\._(tcp|udp|msdcs|sites)\b|^(wpad|isatap)\b|\.(com|net|org|edu|gov|io|local|arpa|[a-z]{2})(\.[a-z-]+)?$"
+)
+
+
+def _domains(part: Part) -> Subjects | None:
+    reverse = _QUERY.str.ends_with(".arpa")
+    rows = part.lookups.filter(~reverse, pl.col("domain") != _QUERY)
+    rows = in_groups_of(rows, ("source", "domain"), _QUERY.n_unique() >= _FEWEST_NAMES)
+    if rows.is_empty():
+        return None
+    rows = episodes(rows, ("source", "domain"), _PAUSE)
+    names = rows.group_by("subject", "query").agg(
+        pl.col("source", "domain").first(),
+        pl.col("direction", "reputation").min(),
+        pl.col("connections", "data_queries").sum(),
+        pl.col("nxdomain").all(),
+    )
+    names = names.with_columns(
+        subdomain=_QUERY.str.head(-(pl.col("domain").str.len_chars().cast(pl.Int64) + 1))
+    )
+    subjects = (
+        _with_visits(names, part)
+        .group_by("subject")
+        .agg(
+            pl.col("direction", "reputation").min(),
+            pl.col("visited").mean(),
+            peer=pl.col("domain").first(),
+            names=pl.len(),
+            characters=_SUBDOMAIN.str.len_chars().sum(),
+            repeats=_CONNECTIONS.median(),
+            data_queries=pl.col("data_queries").sum() / _CONNECTIONS.sum(),
+            missing=pl.col("nxdomain").mean(),
+            reversed_addresses=_IS_REVERSED_ADDRESS.mean(),
+            directory_work=_IS_DIRECTORY_WORK.mean(),
+        )
+        .with_columns(name_length=pl.col("characters") / pl.col("names"))
+    )
+    return Subjects(with_standing(subjects, part.census), rows.with_columns(name="domain"))
+
+
+def _with_visits(names: pl.DataFrame, part: Part) -> pl.DataFrame:
+    """Whether the host then connected to an address that the name gave: so it was an address."""
+    reached = part.flows.filter(~pl.col("empty"), pl.col("port") != 53).select("source", "target")
+    visits = part.answers.join(reached, ["source", "target"], "semi").select("source", query="name")
+    claims = part.flows.select("source", query="claimed").drop_nulls()
+    visited = pl.concat([visits, claims]).unique().with_columns(visited=True)
+    known = pl.col("source").is_in(reached["source"].unique().implode())
+    return names.join(visited, ["source", "query"], "left").with_columns(
+        visited=pl.when(known).then(pl.col("visited").fill_null(False))
+    )
+
+
+def _missing_domains(part: Part) -> Subjects | None:
+    strange = part.lookups.filter(~pl.col("reputation").is_in([LOCAL, WELL_KNOWN]))
+    rows = strange.filter(pl.col("nxdomain").all().over("source", "domain"))
+    rows = in_groups_of(rows, ["source"], pl.col("domain").n_unique() >= _FEWEST_DOMAINS)
+    if rows.is_empty():
+        return None
+    rows = episodes(rows, ["source"], _PAUSE)
+    domains = rows.group_by("subject", "domain").agg(pl.col("start").min())
+    asked = strange.join(rows.select("subject", "source", "hour").unique(), ["source", "hour"])
+    subjects = with_measures(
+        rows.group_by("subject").agg(
+            pl.col("source").first(), pl.col("direction").min(), domains=pl.col("domain").n_unique()
+        ),
+        peak(domains, HOUR, "domains_hour"),
+        asked.group_by("subject").agg(asked=pl.col("domain").n_unique()),
+    ).with_columns(mail_role(part.census), missing=pl.col("domains") / pl.col("asked"))
+    return Subjects(subjects, rows.with_columns(name="domain"))
+
+
+DOMAINS = Table(
+    "domains",
+    "A host's look-ups of eight or more names under one domain, until a pause of six hours.",
+    (
+        *(DIRECTION, text("peer", "the registered domain"), *PEER_MEASURES),
+        count("names", "the number of distinct names", "names"),
+        count("characters", "the length of all their subdomains", "characters"),
+        count("name_length", "the length of an average subdomain", "characters"),
+        count("repeats", "the typical number of look-ups of each name", "look-ups"),
+        share("visited", "the share of names to which the host then connected"),
+        share("missing", "the share of names that do not exist"),
+        share("data_queries", "the share of queries for TXT, NULL, KEY, MX or CNAME records"),
+        share("reversed_addresses", "the share of names that start with an address"),
+        share("directory_work", "the share of service records and names with a search suffix"),
+    ),
+    _domains,
+)
+MISSING_DOMAINS = Table(
+    "missing_domains",
+    "A host's look-ups of four or more registered domains that do not exist, until a pause of six "
+    "hours.",
+    (
+        *(DIRECTION, MAIL_ROLE),
+        count("domains", "the number of domains that do not exist", "domains"),
+        count("domains_hour", "the most such domains in an hour", "domains"),
+        share("missing", "their share of the little-known domains asked for in those hours"),
+    ),
+    _missing_domains,
+)

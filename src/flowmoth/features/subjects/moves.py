@@ -1,0 +1,115 @@
+"""One home host's use of another's administrative ports."""
+
+import polars as pl
+
+from flowmoth.features.rollups.rollup import HOUR
+from flowmoth.features.subjects.census import DIRECTORY_PORTS
+from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.table import (
+    Subjects,
+    Table,
+    category,
+    count,
+    either,
+    episodes,
+    in_groups_of,
+    peak,
+    share,
+    size,
+    text,
+    with_measures,
+)
+
+_SMB, _RPC, _WINRM, _DESKTOP, _SSH = (139, 445), (135,), (5985, 5986), (3389, 5900), (22,)
+_WAYS = {"SMB": _SMB, "RPC": _RPC, "WinRM": _WINRM, "a remote desktop": _DESKTOP, "SSH": _SSH}
+_WAY_OF_PORT = {port: way for way, ports in _WAYS.items() for port in ports}
+_FIRST_DYNAMIC_PORT = 49152
+_PAUSE = 2 * HOUR
+_PORT = pl.col("port")
+_IS_ADMINISTRATIVE = _PORT.is_in(list(_WAY_OF_PORT))
+
+
+def _on(ports: tuple[int, ...], amount: pl.Expr) -> pl.Expr:
+    return amount.filter(_PORT.is_in(ports)).sum()
+
+
+def _moves(part: Part) -> Subjects | None:
+    rows = part.flows.filter(
+        ~pl.col("empty"),
+        _IS_ADMINISTRATIVE | (_PORT >= _FIRST_DYNAMIC_PORT),
+        direction="internal",
+        proto="tcp",
+    )
+    rows = episodes(rows, ("source", "target"), _PAUSE).rename({"subject": "episode"})
+    rows = in_groups_of(rows, ["episode"], _IS_ADMINISTRATIVE.any())
+    # RPC asks port 135 where a service is, and then calls that on a dynamic port.
+    rows = rows.filter(_IS_ADMINISTRATIVE | _PORT.is_in(_RPC).any().over("subject"))
+    if rows.is_empty():
+        return None
+    rows = rows.with_columns(
+        way=_PORT.replace_strict(_WAY_OF_PORT, default=None),
+        pair_hours=pl.col("hour").n_unique().over("source", "target"),
+    )
+    sent, both = pl.col("sent"), pl.col("sent") + pl.col("received")
+    written = pl.when(sent > 2 * pl.col("received")).then(sent)
+    subjects = rows.group_by("subject").agg(
+        pl.col("source", "target", "pair_hours").first(),
+        pl.col("start").min(),
+        ways=pl.col("way").drop_nulls().unique().sort().str.join(", "),
+        smb_written=_on(_SMB, written),
+        smb_data=_on(_SMB, both),
+        rpc_data=both.filter(~_IS_ADMINISTRATIVE).sum(),
+        winrm_data=_on(_WINRM, both),
+        session_data=_on(_DESKTOP + _SSH, both),
+    )
+    return Subjects(_in_context(subjects, part), rows)
+
+
+def _in_context(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
+    census = part.census
+    clients = (
+        census.services.filter(_IS_ADMINISTRATIVE).group_by("target").agg(clients=pl.max("hosts"))
+    )
+    active = part.flows.group_by("source").agg(active_hours=pl.col("hour").n_unique())
+    firsts = subjects.group_by("source", "target").agg(pl.col("start").min())
+    spread = peak(firsts.with_columns(subject="source"), HOUR, "new_targets_hour")
+    return (
+        with_measures(subjects.rename({"subject": "move", "source": "subject"}), spread)
+        .rename({"subject": "source", "move": "subject"})
+        .join(clients, "target", "left")
+        .join(active, "source")
+        .with_columns(
+            # A few hours of traffic cannot show a habit.
+            habit=pl.col("pair_hours") / pl.col("active_hours").clip(12),
+            earlier_visits=pl.col("start").rank("ordinal").over("source", "target") - 1,
+            target_kind=_kind("target", census.serving(*DIRECTORY_PORTS)),
+            source_kind=_kind("source", census.serving(*DIRECTORY_PORTS)),
+        )
+    )
+
+
+def _kind(end: str, directories: pl.Series) -> pl.Expr:
+    return either(pl.col(end).is_in(directories), "a directory server", "another host")
+
+
+MOVES = Table(
+    "moves",
+    "One home host's SMB, RPC, WinRM, remote desktop and SSH to another, until a two-hour pause.",
+    (
+        text("ways", "the protocols that were used"),
+        size("smb_written", "the data sent over SMB, in hours that mostly sent"),
+        size("smb_data", "the data exchanged over SMB"),
+        size("rpc_data", "the data exchanged by RPC on a dynamic port"),
+        size("winrm_data", "the data exchanged over WinRM"),
+        size("session_data", "the data exchanged by remote desktop or SSH"),
+        count("clients", "the number of hosts that use the target in such ways", "hosts"),
+        count(
+            "new_targets_hour", "the most hosts that the source first reached in an hour", "hosts"
+        ),
+        count("earlier_visits", "the number of earlier such visits", "visits"),
+        share("habit", "the share of the source's hours in which it does so"),
+        category("target_kind", "the target", "a directory server", "another host"),
+        category("source_kind", "the source", "a directory server", "another host"),
+    ),
+    _moves,
+)

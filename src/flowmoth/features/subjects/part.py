@@ -1,0 +1,125 @@
+"""Part of the rollups, with what every table needs: directions, roles and names."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import polars as pl
+
+from flowmoth.core.finding import direction_of
+from flowmoth.features.connection import port_role
+from flowmoth.features.names.answers import answers_in
+from flowmoth.features.names.domains import LOCAL, describe_names
+from flowmoth.features.names.feeds import Feeds
+from flowmoth.features.rollups.tables import FLOWS, ROLLUPS, Rollups
+from flowmoth.features.subjects.census import DNS_PORT, Census
+from flowmoth.features.subjects.peers import with_peers
+
+_SAME_FLOW = ("hour", "source", "target", "port", "proto")
+
+
+@dataclass(eq=False)
+class Part:
+    rollups: Rollups
+    census: Census
+    feeds: Feeds | None = None
+    earlier: dict[str, pl.DataFrame] = field(default_factory=dict)
+    """What a table that goes hour by hour keeps of the parts before this one."""
+
+    def rollup(self, name: str) -> pl.DataFrame:
+        return self.rollups.get(name, ROLLUPS[name].empty())
+
+    @cached_property
+    def flows(self) -> pl.DataFrame:
+        """The flows, open ones included, `located` and with their `role`."""
+        ended = self.rollup("flows").with_columns(still_open=False)
+        rows = self.located(pl.concat([ended, *self._open_flows()], rechunk=True))
+        return rows.with_columns(role=port_role(pl.col("broadcast"), pl.col("same_network")))
+
+    @cached_property
+    def named_flows(self) -> pl.DataFrame:
+        return self.named(self.flows)
+
+    @cached_property
+    def lookups(self) -> pl.DataFrame:
+        """The look-ups, `located`, whose `peer` is the registered domain.
+
+        A resolver repeats its clients' queries, so its own count only where no client's was seen.
+        """
+        rows = self.rollup("lookups")
+        rows = rows.join(describe_names(rows["name"], self.census.site.domains), "name")
+        rows = rows.join(
+            self.census.asked,
+            left_on=["source", "domain"],
+            right_on=["target", "domain"],
+            how="anti",
+        )
+        leaves = pl.col("reputation") != LOCAL
+        return self.located(rows).with_columns(
+            peer="domain",
+            query="name",
+            log=pl.lit("dns"),
+            direction=direction_of(pl.col("source_home"), pl.col("target_home") & ~leaves),
+        )
+
+    @cached_property
+    def answers(self) -> pl.DataFrame:
+        return answers_in(self.rollup("lookups"))
+
+    @cached_property
+    def hosts(self) -> pl.DataFrame:
+        """For each `source`: when it was `last_seen`, and `dns_since` when its look-ups are."""
+        lookups = self.rollup("lookups")
+        times = (rows.select("source", "last_start") for rows in (self.rollup("flows"), lookups))
+        seen = pl.concat(times).group_by("source").agg(last_seen=pl.col("last_start").max())
+        asking = lookups.filter(port=DNS_PORT).group_by("source").agg(dns_since=pl.min("start"))
+        return seen.join(asking, "source", "left")
+
+    def located(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """With `source_home`, `target_home`, `direction` and `same_network`, and the target's
+        `subnet` and whether it is a `broadcast` address.
+        """
+        book = self.census.site.address_book(pl.concat([rows["source"], rows["target"]]))
+        places = book.select("address").with_row_index()
+        source, target = (
+            book[rows.select(address=end).join(places, "address", maintain_order="left")["index"]]
+            for end in ("source", "target")
+        )
+        return rows.with_columns(
+            *target.select("subnet", "broadcast"),
+            source_home=source["home"],
+            target_home=target["home"],
+            same_network=(source["network"] == target["network"]).fill_null(False),
+        ).with_columns(direction=direction_of(pl.col("source_home"), pl.col("target_home")))
+
+    def named(self, located: pl.DataFrame, *, by_anyones_answers: bool = False) -> pl.DataFrame:
+        """With `name`, `peer` and `reputation`: see `peers.with_peers`.
+
+        A part that goes by the hour has no look-ups, so its names come `by_anyones_answers`.
+        """
+        if by_anyones_answers:
+            return with_peers(located, self.answers.clear(), self.hosts.clear(), self.census)
+        return with_peers(located, self.answers, self.hosts, self.census)
+
+    def _open_flows(self) -> list[pl.DataFrame]:
+        """Open connections as rows of flows, unless their final record has come."""
+        reports = self.rollup("open_flows")
+        if reports.is_empty():
+            return []
+        ended = self.rollup("flows").group_by(_SAME_FLOW).agg(final=pl.col("longest").max())
+        still_open = (
+            reports.join(ended, _SAME_FLOW, "left", nulls_equal=True)
+            .filter((pl.col("final") < pl.col("longest") - 1).fill_null(True))
+            # A name may reach the log after the first report does.
+            .sort("longest", "claimed")
+            .unique([*_SAME_FLOW, "opened"], keep="last")
+            .with_columns(
+                connections=pl.lit(1, pl.Int64),
+                last_start="start",
+                duration="longest",
+                orig_bytes="sent",
+                resp_bytes="received",
+                minutes=pl.lit(0, pl.Int64),
+            )
+        )
+        rows = pl.concat([FLOWS.empty(), still_open], how="diagonal").select(FLOWS.schema.names())
+        return [rows.with_columns(still_open=True)]

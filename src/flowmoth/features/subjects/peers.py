@@ -1,0 +1,116 @@
+"""Whom a connection was with, and how far that party can be trusted."""
+
+import polars as pl
+
+from flowmoth.core.addresses import is_address
+from flowmoth.core.finding import direction_of
+from flowmoth.features.names import known
+from flowmoth.features.names.answers import resolved_names
+from flowmoth.features.names.domains import LOCAL, SHARED, UNKNOWN, WELL_KNOWN, describe_names
+from flowmoth.features.subjects.census import Census
+from flowmoth.features.subjects.table import Measure, category, count, seconds
+
+POPULAR = "popular"
+"""Among the million most visited domains."""
+UNCONFIRMED = "a false name"
+"""The client claims a well-known name, but no DNS answer ties that to the address."""
+BARE = "a bare address"
+"""The host's look-ups are seen, and none gave the address."""
+UNNAMED = "unnamed"
+"""An address, of which the input cannot show whether it has a name."""
+NAMELESS = (UNCONFIRMED, BARE, UNNAMED)
+
+REPUTATION = category(
+    "reputation", "the peer", WELL_KNOWN, POPULAR, SHARED, UNKNOWN, *NAMELESS, LOCAL
+)
+PEER_MEASURES: tuple[Measure, ...] = (
+    REPUTATION,
+    count("peer_hosts", "the number of hosts that use the peer", "hosts"),
+    seconds("peer_since", "the time from the traffic's start to the peer's first use"),
+)
+
+_PROXY_PORTS = (3128, 3129, 8080, 8118, 1080)
+_CACHE_SECONDS = 2 * 3600
+_REPUTATION, _CLAIMED = pl.col("reputation"), pl.col("claimed")
+
+
+def with_peers(
+    rows: pl.DataFrame, answers: pl.DataFrame, hosts: pl.DataFrame, census: Census
+) -> pl.DataFrame:
+    """Located flows with their `name`, `reputation` and `peer`: the target's registered domain if
+    it has a name, and otherwise its address. Through a proxy, `direction` is that of the peer.
+    """
+    resolved = resolved_names(rows, answers, census.names)
+    given = rows["claimed"].drop_nulls().unique()
+    addresses = given.to_frame().filter(is_address(_CLAIMED))["claimed"].implode()
+    name = (
+        pl.when(_CLAIMED.is_null()).then(resolved).when(~_CLAIMED.is_in(addresses)).then(_CLAIMED)
+    )
+    rows = rows.with_columns(name=name)
+    named = (
+        rows.lazy()
+        .join(describe_names(rows["name"], census.site.domains).lazy(), "name", "left")
+        .join(census.resolved.lazy().with_columns(agrees=True), ["target", "domain"], "left")
+        .join(hosts.lazy(), "source", "left")
+        .with_columns(pl.col("agrees").fill_null(False))
+        .with_columns(proxied=_through_proxy())
+        .with_columns(
+            reputation=_reputation(), target_home=pl.col("target_home") & ~pl.col("proxied")
+        )
+        .with_columns(
+            direction=direction_of(pl.col("source_home"), pl.col("target_home")),
+            peer=pl.when(~_REPUTATION.is_in([*NAMELESS, LOCAL]))
+            .then("domain")
+            .when("proxied")
+            .then(pl.coalesce("domain", _CLAIMED))
+            .otherwise("target"),
+        )
+    )
+    return named.drop("agrees").collect(engine="in-memory")
+
+
+def _through_proxy() -> pl.Expr:
+    """Without an HTTP log, a public name asked of a proxy's port at home shows it too."""
+    asked_of_proxy = pl.col("port").is_in(_PROXY_PORTS) & ~pl.col("agrees") & _CLAIMED.is_not_null()
+    asked = pl.col("proxied") | (asked_of_proxy & pl.col("target_home") & pl.col("source_home"))
+    return (asked & (_REPUTATION != LOCAL).fill_null(True)).fill_null(False)
+
+
+def _reputation() -> pl.Expr:
+    """The absence of a look-up counts only once caches have run out, and not for a host that
+    resolves most of its names out of sight.
+    """
+    claims = _CLAIMED.is_not_null() & ~pl.col("proxied") & ~pl.col("target_home")
+    confirmed = (claims & pl.col("agrees")).sum().over("source") >= claims.sum().over("source") / 4
+    watched = (pl.col("last_seen") > pl.col("dns_since") + _CACHE_SECONDS).fill_null(False)
+    watched = watched & confirmed & ~pl.col("proxied")
+    return (
+        pl.when(pl.col("target_home") & ~pl.col("proxied"))
+        .then(pl.lit(LOCAL))
+        .when((_REPUTATION == WELL_KNOWN) & watched & ~pl.col("agrees"))
+        .then(pl.lit(UNCONFIRMED))
+        .when(_REPUTATION != LOCAL)
+        .then(_REPUTATION)
+        .when(watched)
+        .then(pl.lit(BARE))
+        .otherwise(pl.lit(UNNAMED))
+    )
+
+
+def with_standing(subjects: pl.DataFrame, census: Census) -> pl.DataFrame:
+    """Subjects that have `peer` and `reputation`, with all of `PEER_MEASURES`."""
+    peer, nameless = pl.col("peer"), _REPUTATION.is_in(NAMELESS)
+    reputation = _REPUTATION
+    if len(addresses := subjects.filter(nameless)["peer"]):
+        vendors = addresses.filter(known.vendor_networks().holds_text(addresses)).implode()
+        reputation = pl.when(peer.is_in(vendors)).then(pl.lit(WELL_KNOWN)).otherwise(reputation)
+    if len(domains := subjects.filter(reputation=UNKNOWN)["peer"]):
+        popular = (_REPUTATION == UNKNOWN) & peer.is_in(known.popular_among(domains).implode())
+        reputation = pl.when(popular).then(pl.lit(POPULAR)).otherwise(reputation)
+    peers = census.peers.select(
+        "peer", peer_hosts="hosts", peer_since=pl.col("start") - census.period[0]
+    )
+    # A home server's many visitors say nothing of any one of them.
+    standing = pl.when(pl.col("direction") != "inbound").then(pl.col("peer_hosts", "peer_since"))
+    subjects = subjects.join(peers, "peer", "left").with_columns(standing)
+    return subjects.with_columns(reputation=reputation)

@@ -1,0 +1,155 @@
+"""Scans and sweeps: one source's probes of many ports, or of many hosts."""
+
+import polars as pl
+
+from flowmoth.features.rollups.rollup import HOUR
+from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.table import (
+    DIRECTION,
+    PORT,
+    PROTO,
+    ROLE,
+    Subjects,
+    Table,
+    category,
+    count,
+    episodes,
+    in_groups_of,
+    peak,
+    seconds,
+    share,
+    size,
+    subject_of,
+    with_measures,
+)
+
+_PAUSE = 6 * HOUR
+_MOST_PROBE_BYTES = 300
+_FEW_TRIES = 5
+_CONNECTIONS, _ROLE = pl.col("connections"), pl.col("role")
+_FAILED = pl.col("failed") > 0
+
+IS_PROBE = (
+    (pl.col("empty") | (_ROLE == "ping"))
+    & ~_ROLE.is_in(["broadcast", "notice", "none", "reply", "traceroute"])
+    & (pl.col("sent") <= _MOST_PROBE_BYTES * _CONNECTIONS)
+)
+"""Small requests that came to nothing where an answer was to be expected, and pings."""
+
+
+def _scans(part: Part) -> Subjects | None:
+    rows = part.flows.filter(IS_PROBE, pl.col("proto") != "icmp", pl.col("port").is_not_null())
+    rows = in_groups_of(rows, ("source", "target"), pl.col("port").n_unique() >= 3)
+    if rows.is_empty():
+        return None
+    rows = episodes(rows, ("source", "target"), _PAUSE)
+    ports = rows.group_by("subject", "port", "proto").agg(
+        pl.col("start").min(),
+        failed=_FAILED.any(),
+        # Clients come back to a port that is down, and connect from ephemeral ones.
+        telling=(_CONNECTIONS.mean() <= _FEW_TRIES) & (_ROLE != "ephemeral").all(),
+    )
+    closed = ports.filter("failed", "telling")
+    subjects = with_measures(
+        rows.group_by("subject").agg(pl.col("source", "subnet", "direction").first()),
+        closed.group_by("subject").len("closed_ports"),
+        peak(closed, 60, "closed_ports_minute"),
+        peak(ports.filter("failed"), HOUR, "failed_ports_hour"),
+        peak(ports.filter("telling", proto="tcp"), 60, "probed_ports_minute"),
+    ).fill_null(0)
+    alike = (pl.col("closed_ports") >= 3).sum().over("source", "subnet")
+    return Subjects(subjects.with_columns(hosts_alike=alike), rows)
+
+
+def _sweeps(part: Part) -> Subjects | None:
+    service = ("source", "port", "proto")
+    probes = in_groups_of(part.flows.filter(IS_PROBE), service, pl.col("target").n_unique() >= 5)
+    if probes.is_empty():
+        return None
+    used = part.flows.filter(~pl.col("empty"), _ROLE != "ping").with_columns(subject_of(*service))
+    used = used.filter(pl.col("subject").is_in(probes["subject"].unique().implode()))
+    scopes = {"anywhere": service, "in one subnet": (*service, "subnet")}
+    found = [_sweep(probes, used, key, scope, part) for scope, key in scopes.items()]
+    return Subjects(*map(pl.concat, zip(*found, strict=True)))
+
+
+def _sweep(
+    probes: pl.DataFrame, used: pl.DataFrame, key: tuple[str, ...], scope: str, part: Part
+) -> Subjects:
+    rows = episodes(probes, key, _PAUSE)
+    rows = in_groups_of(rows.rename({"subject": "episode"}), ["episode"], pl.len() >= 5).drop(
+        "episode"
+    )
+    hours = rows.select("subject", "hour", *key).unique()
+    in_use = used.drop("subject").join(hours, ["hour", *key], nulls_equal=True)
+    hosts = (
+        pl.concat([rows, in_use], how="diagonal")
+        .group_by("subject", "target")
+        .agg(
+            pl.col("start").min(),
+            tries=_CONNECTIONS.sum(),
+            probed=IS_PROBE.all(),
+            dead=(pl.col("failed") == _CONNECTIONS).all(),
+        )
+    )
+    totals = hosts.group_by("subject").agg(
+        dead_hosts=pl.col("dead").sum(),
+        dead_share=pl.col("dead").mean(),
+        probed_hosts=pl.col("probed").sum(),
+        tries=pl.col("tries").filter("probed").median(),
+    )
+    subjects = rows.group_by("subject").agg(
+        pl.col("source", "port", "proto").first(),
+        pl.col("direction", "role").min(),
+        scope=pl.lit(scope),
+        probe_size=pl.col("sent").sum() / _CONNECTIONS.sum(),
+        quiet_before=pl.col("start").min() - part.census.period[0],
+    )
+    subjects = with_measures(
+        subjects,
+        totals,
+        peak(hosts.filter("dead"), HOUR, "dead_hosts_hour"),
+        peak(hosts.filter("probed"), 60, "probed_hosts_minute"),
+    )
+    failing = (
+        part.flows.filter(_FAILED, IS_PROBE)
+        .group_by("source")
+        .agg(lost=pl.col("target").n_unique())
+    )
+    focus = (pl.col("dead_hosts") / pl.col("lost")).clip(0, 1)
+    return Subjects(subjects.join(failing, "source", "left").with_columns(focus=focus), rows)
+
+
+SCANS = Table(
+    "scans",
+    "One source's probes of three or more ports of one target, until a pause of six hours.",
+    (
+        DIRECTION,
+        count("closed_ports", "the number of failed ports, each tried only a few times", "ports"),
+        count("closed_ports_minute", "the most such ports in a minute", "ports"),
+        count("failed_ports_hour", "the most failed ports of any kind in an hour", "ports"),
+        count("probed_ports_minute", "the most TCP ports opened for nothing in a minute", "ports"),
+        count(
+            "hosts_alike", "the number of hosts in the subnet with several failed ports", "hosts"
+        ),
+    ),
+    _scans,
+)
+SWEEPS = Table(
+    "sweeps",
+    "One source's probes of one port on five or more hosts, until a pause of six hours.",
+    (
+        *(DIRECTION, ROLE, PROTO, PORT),
+        category("scope", "where the hosts are", "in one subnet", "anywhere"),
+        count("dead_hosts", "the number of hosts that never answered", "hosts"),
+        count("dead_hosts_hour", "the most such hosts in an hour", "hosts"),
+        share("dead_share", "their share of the hosts tried on this port"),
+        share("focus", "their share of all the hosts on which the source failed"),
+        count("probed_hosts", "the number of hosts that were only probed", "hosts"),
+        count("probed_hosts_minute", "the most such hosts in a minute", "hosts"),
+        count("tries", "the typical number of tries for each host", "tries"),
+        size("probe_size", "the payload of an average probe"),
+        seconds("quiet_before", "the time from the traffic's start to the first probe"),
+    ),
+    _sweeps,
+)

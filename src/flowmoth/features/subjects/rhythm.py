@@ -1,0 +1,150 @@
+"""How regular a channel's calls are."""
+
+import polars as pl
+
+from flowmoth.features.rollups import calls as packed
+from flowmoth.features.rollups.rollup import HOUR
+from flowmoth.features.subjects.table import SUBJECT, Measure, count, seconds, share, size, text
+
+RHYTHM_MEASURES = (
+    seconds("period", "the typical time between calls"),
+    share("jitter", "the spread of the times between calls"),
+    share("steadiness", "the share of gaps that lie within 0.5 to 1.6 periods"),
+    Measure("certainty", "the odds against a chance rhythm, in digits", "digits", 1000),
+    count("gaps", "the number of gaps that were measured", "gaps"),
+    text("gap_sample", "some of the gaps, in seconds"),
+)
+CALL_MEASURES = (
+    size("call_sent", "the data sent by a typical call"),
+    size("call_received", "the data received by a typical call"),
+    seconds("call_duration", "the duration of a typical call"),
+    share("same_size", "the share of calls within 10% of the typical size"),
+)
+
+_SAME_CALL_SECONDS = 0.75
+_NIGHT_SECONDS = 6 * HOUR
+_MOST_SAMPLE_GAPS = 120
+# The share of gaps in each band when calls come at random: as they are, and after `_check_ins`.
+_CHANCE = {"wide": (0.42, 0.58), "narrow": (0.10, 0.16)}
+_BANDS = {"wide": (0.5, 1.6), "narrow": (0.9, 1.1)}
+_TIME, _GAP, _CALL = pl.col("time"), pl.col("gap"), pl.col("calls")
+
+
+def unpack_calls(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows' calls by `subject` and `time`, the same however the input was cut.
+
+    A row keeps only its first calls. So an hour is known until the first of its rows gives out,
+    and a call is `cut_off` if the next that is listed may not be the next that was made.
+    """
+    millisecond = pl.col("hour").cast(pl.Int64) * (HOUR * 1000) + packed.call_millisecond(_CALL)
+    last_kept = (
+        packed.call_millisecond(_CALL.list.max()) / 1000 + pl.col("hour").cast(pl.Int64) * HOUR
+    )
+    gives_out = pl.when(pl.col("last_start") > last_kept + packed.SLOT_MS / 1000 + 0.001)
+    slot = pl.col("millisecond") // packed.SLOT_MS
+    return (
+        rows.lazy()
+        .select("subject", "hour", "calls", known_until=gives_out.then(last_kept))
+        .with_columns(pl.col("known_until").min().over("subject", "hour"))
+        .explode("calls")
+        .drop_nulls("calls")
+        .with_columns(millisecond=millisecond)
+        .filter((pl.col("millisecond") / 1000 <= pl.col("known_until") + 0.0005).fill_null(True))
+        .sort("subject", "hour", "calls")
+        .filter(SUBJECT.ne_missing(SUBJECT.shift()) | slot.ne_missing(slot.shift()))
+        .select(
+            "subject",
+            "calls",
+            time=pl.col("millisecond") / 1000,
+            stretch=(
+                SUBJECT.ne_missing(SUBJECT.shift())
+                | (pl.col("known_until").shift().is_not_null() & (pl.col("hour").diff() != 0))
+            ).cum_sum(),
+        )
+        .collect(engine="in-memory")
+    )
+
+
+def call_measures(calls: pl.DataFrame) -> pl.DataFrame:
+    """`CALL_MEASURES` for each subject."""
+    sent, received = pl.col("call_sent"), pl.col("call_received")
+    sizes = calls.select(
+        "subject",
+        call_sent=packed.call_sent(_CALL),
+        call_received=packed.call_received(_CALL),
+        call_duration=packed.call_duration(_CALL),
+    ).with_columns(total=sent + received)
+    typical = pl.col("total").median().over("subject")
+    sizes = sizes.with_columns(same_size=(pl.col("total") - typical).abs() <= 0.1 * typical)
+    return sizes.group_by("subject").agg(
+        pl.col("call_sent", "call_received").median().round(0),
+        pl.col("call_duration").median(),
+        pl.col("same_size").mean(),
+    )
+
+
+def rhythm_measures(calls: pl.DataFrame) -> pl.DataFrame:
+    """`RHYTHM_MEASURES` for each subject that has gaps.
+
+    An implant may make several connections each time it wakes. So the rhythm is measured both of
+    the calls and of such check-ins, and the more certain one stands.
+    """
+    gaps = _gaps(
+        _gaps(calls.select("subject", "time", "stretch")).filter(_begins(_SAME_CALL_SECONDS))
+    )
+    both = [_measure(gaps, 0), _measure(_check_ins(gaps), 1)]
+    best = pl.concat(both).sort("certainty", "period", descending=True)
+    return best.unique("subject", keep="first")
+
+
+def _gaps(calls: pl.DataFrame) -> pl.DataFrame:
+    return calls.with_columns(gap=pl.when(pl.col("stretch").diff() == 0).then(_TIME.diff()))
+
+
+def _begins(longer_than: float | pl.Expr) -> pl.Expr:
+    return (longer_than < _GAP).fill_null(True)
+
+
+def _check_ins(gaps: pl.DataFrame) -> pl.DataFrame:
+    """The first calls of bursts, for subjects that have any."""
+    usual_sleep = pl.when(_GAP < _NIGHT_SECONDS).then(_GAP).quantile(0.85, "lower").over("subject")
+    marked = gaps.with_columns(first=_begins(usual_sleep / 5))
+    bursty = pl.col("first").mean().over("subject") < 0.8
+    return _gaps(marked.filter("first", bursty))
+
+
+def _measure(gaps: pl.DataFrame, variant: int) -> pl.DataFrame:
+    """Nights, when a machine is off, count neither for a rhythm nor against it."""
+    ratio = _GAP / pl.col("period")
+    steady = ratio.is_between(*_BANDS["wide"])
+    measured = (
+        gaps.lazy()
+        .filter(_GAP.is_not_null())
+        .with_columns(period=_GAP.quantile(0.5, "lower").over("subject"))
+        .filter((_GAP < _NIGHT_SECONDS) | (ratio < 2))
+        .with_columns(
+            *(ratio.is_between(*ends).alias(band) for band, ends in _BANDS.items()),
+            deviation=pl.when(steady).then((ratio - 1).abs()),
+        )
+        .group_by("subject")
+        .agg(
+            pl.col("period").first(),
+            pl.col(*_BANDS).mean(),
+            # Even jitter of j puts the median gap j / 2 from the period.
+            jitter=(2 * pl.col("deviation").median()).round(4),
+            gaps=pl.len(),
+            gap_sample=_GAP.head(_MOST_SAMPLE_GAPS),
+        )
+    )
+    # The median lies in every band, so one gap is no evidence.
+    digits = (_divergence(pl.col(band), _CHANCE[band][variant]) for band in _BANDS)
+    certainty = (pl.col("gaps") - 1) * pl.max_horizontal(digits)
+    return measured.select(
+        "subject", "period", "jitter", "gaps", "gap_sample", steadiness="wide", certainty=certainty
+    ).collect(engine="in-memory")
+
+
+def _divergence(observed: pl.Expr, chance: float) -> pl.Expr:
+    """Kullback and Leibler's, in digits for each gap; 0 unless more gaps fit than by chance."""
+    share = observed.clip(chance, 1 - 1e-9)
+    return share * (share / chance).log10() + (1 - share) * ((1 - share) / (1 - chance)).log10()

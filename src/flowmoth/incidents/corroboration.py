@@ -1,0 +1,75 @@
+"""Weak leads that bear each other out."""
+
+import polars as pl
+
+from flowmoth.core.finding import HOST, IS_NOISE, OTHER_END, THRESHOLD
+from flowmoth.detections.engine import WEAK
+
+_SAME_PEER, _SAME_HOST = 0.6, 0.25
+"""How much of its confidence a finding of another family lends."""
+_NEAR_SECONDS = 3600.0
+_CONFIDENCE, _UNEXPLAINED = pl.col("confidence"), pl.col("unexplained")
+
+
+def corroborated(findings: pl.DataFrame) -> pl.DataFrame:
+    """The findings, with those lifted over the threshold that other kinds of evidence support.
+
+    Support adds to weak evidence, and never overrules an innocent explanation: an infected host
+    still polls its mail. Nor does a lead gain from what began long after it.
+    """
+    subjects = (
+        findings.filter(_CONFIDENCE >= WEAK, _UNEXPLAINED > THRESHOLD, ~IS_NOISE)
+        .filter(pl.col("direction") != "inbound", pl.col("severity") > WEAK)
+        .group_by("subject")
+        .agg(
+            pl.col("family", "confidence", "unexplained").first(),
+            pl.col("start").min(),
+            host=HOST.min(),
+            peer=OTHER_END.min(),
+        )
+    )
+    weak = subjects.filter(_CONFIDENCE < THRESHOLD)
+    if weak.is_empty():
+        return findings
+    lifted = (
+        _support(weak, subjects)
+        .group_by("subject")
+        .agg(
+            doubt=(1 - pl.col("lent")).product(), lenders=pl.col("lender").sort().str.join(" and ")
+        )
+        .join(weak, "subject")
+        .with_columns(
+            lifted=(_UNEXPLAINED - (_UNEXPLAINED - _CONFIDENCE) * pl.col("doubt")).round(4)
+        )
+        .filter(pl.col("lifted") >= THRESHOLD)
+        .select("subject", "lifted", "lenders")
+    )
+    return (
+        findings.join(lifted, "subject", "left")
+        .with_columns(confidence=pl.coalesce("lifted", _CONFIDENCE), support="lenders")
+        .drop("lifted", "lenders")
+    )
+
+
+def _support(weak: pl.DataFrame, subjects: pl.DataFrame) -> pl.DataFrame:
+    """The most that each other family (`lender`) has `lent` to each weak subject."""
+    others = subjects.select("host", "peer", "start", lender="family", lent="confidence")
+    of_host = others.group_by("host", "lender").agg(pl.col("start").min(), pl.col("lent").max())
+    of_pair = others.group_by("host", "peer", "lender").agg(pl.col("lent").max())
+    began, same_host = pl.col("start"), pl.col("lent") * _SAME_HOST
+    cases = [
+        weak.join(of_pair, ["host", "peer"]).with_columns(pl.col("lent") * _SAME_PEER),
+        weak.join(of_host, "host")
+        .filter(pl.col("start_right") <= began + _NEAR_SECONDS)
+        .with_columns(same_host),
+        # The host that was reached went on to do something itself.
+        weak.join(of_host, left_on="peer", right_on="host")
+        .filter((pl.col("start_right") - began).is_between(0, _NEAR_SECONDS))
+        .with_columns(same_host),
+    ]
+    lent = pl.concat(case.select("subject", "family", "lender", "lent") for case in cases)
+    return (
+        lent.filter(pl.col("lender") != pl.col("family"))
+        .group_by("subject", "lender")
+        .agg(pl.max("lent"))
+    )

@@ -1,0 +1,86 @@
+"""The counts of groups of findings: incidents, or leads."""
+
+import polars as pl
+
+from flowmoth.core.finding import HOST, OTHER_END, SAMPLE_FIELDS, TOTALS
+
+_MOST_SAMPLES = 5
+_MOST_SUBJECTS = 5
+_MOST_QUERIES = 8
+_CONNECTIONS = pl.col("connections")
+_HAS_PORT = pl.col("proto").is_in(["tcp", "udp"])
+
+_LISTED = {
+    "sources": pl.col("source"),
+    "targets": pl.col("target"),
+    "hosts": HOST,
+    "peers": OTHER_END,
+    "names": pl.col("name"),
+    "protocols": pl.col("proto").fill_null("unknown_transport"),
+    "ports": pl.when(_HAS_PORT).then("port"),
+    "services": pl.when(_HAS_PORT).then(pl.format("{}/{}", "port", "proto")),
+}
+_SAMPLE = pl.struct(
+    "ts",
+    "uid",
+    pl.col("source").alias("id.orig_h"),
+    "id.orig_p",
+    pl.col("target").alias("id.resp_h"),
+    pl.coalesce("id.resp_p", "port").alias("id.resp_p"),
+    "proto",
+    *SAMPLE_FIELDS[4:],
+)
+
+
+def count_groups(findings: pl.DataFrame, by: str) -> pl.DataFrame:
+    """A row for each group: its totals, lists of what it holds (the busiest first), samples, and
+    the `verdicts` of its strongest subjects. The findings need a `score`.
+    """
+    ranked = findings.sort(
+        pl.col("measures").is_null(),
+        -pl.col("score"),
+        -_CONNECTIONS.sum().over("subject"),
+        *("measures", "start", "source", "target", "port", "query", "claimed", "uid"),
+    )
+    verdict = pl.struct("detection", "family", "measures", "support")
+    groups = ranked.group_by(by).agg(
+        pl.col("family", "direction").first(),
+        pl.col(*TOTALS).sum(),
+        pl.col("start").min(),
+        pl.col("end", "longest", "score").max(),
+        logs=pl.col("log").unique(),
+        queries=pl.col("query").drop_nulls().n_unique(),
+        sample_names=pl.col("query").drop_nulls().unique(maintain_order=True).head(_MOST_QUERIES),
+    )
+    strongest = ranked.unique([by, "subject"], keep="first", maintain_order=True)
+    hours = findings.group_by(by, "hour").agg(_CONNECTIONS.sum()).sort("hour")
+    lists = [
+        _first(strongest, by, _MOST_SUBJECTS, verdict.alias("verdicts")),
+        _first(ranked, by, _MOST_SAMPLES, _SAMPLE.alias("samples")),
+        hours.group_by(by).agg(hours="hour", hourly="connections"),
+        *(_busiest(findings, by, name) for name in _LISTED),
+    ]
+    for listed in lists:
+        groups = groups.join(listed, by, "left")
+    return groups.with_columns(pl.col(*_LISTED).fill_null([]))
+
+
+def _first(rows: pl.DataFrame, by: str, most: int, value: pl.Expr) -> pl.DataFrame:
+    return (
+        rows.filter(pl.int_range(pl.len()).over(by) < most)
+        .select(by, value)
+        .group_by(by)
+        .agg(pl.all())
+    )
+
+
+def _busiest(findings: pl.DataFrame, by: str, name: str) -> pl.DataFrame:
+    """Among equals, the first seen comes first."""
+    return (
+        findings.group_by(by, _LISTED[name].alias(name))
+        .agg(_CONNECTIONS.sum(), pl.col("start").min())
+        .drop_nulls(name)
+        .sort(-_CONNECTIONS, "start", name)
+        .group_by(by)
+        .agg(name)
+    )

@@ -1,0 +1,96 @@
+"""An incident's or a lead's counts in words, and its reasons."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from flowmoth.core.finding import Behaviour, Behaviours, Reason
+from flowmoth.core.templates import fill
+from flowmoth.core.units import counted, size_text, time_text
+
+Counts = Mapping[str, Any]
+"""A row of `counts.count_groups`."""
+
+_PACKETS_OF_A_REQUEST = 20
+
+
+class Wording:
+    def __init__(self, counts: Counts, behaviours: Behaviours) -> None:
+        self._counts = counts
+        self._verdicts = [
+            (behaviours[one["detection"], one["family"]], json.loads(one["measures"] or "{}"))
+            for one in counts["verdicts"]
+        ]
+        self.behaviour, self.measures = self._verdicts[0]
+        """Those of the strongest verdict."""
+        self._values = {**self.behaviour.values(self.measures), **_fields(counts)}
+
+    def reasons(self) -> tuple[Reason, ...]:
+        """What happened, by the counts, and then why it was flagged."""
+        each = (fill(one.each, one.values(measures)) for one, measures in self._verdicts)
+        texts = [self._told("summary"), *dict.fromkeys(filter(None, each))]
+        why = list(self.behaviour.explain(self.measures)) if self.measures else []
+        if support := self._counts["verdicts"][0]["support"]:
+            why.append(Reason(f"too weak alone, but borne out by {support} on the same hosts"))
+        return (*map(Reason, texts), *why)
+
+    def deed(self) -> str:
+        return self._told("inbound_story" if self._counts["direction"] == "inbound" else "story")
+
+    def _told(self, field: str) -> str:
+        told = fill(getattr(self.behaviour, field), self._values)
+        return told or fill(getattr(Behaviour, field), self._values) or ""
+
+
+def _fields(counts: Counts) -> dict[str, Any]:
+    """The values of `templates.INCIDENT_FIELDS`."""
+    seconds, sources = counts["end"] - counts["start"], len(counts["sources"])
+    sent, received = size_text(counts["sent"]), size_text(counts["received"])
+    when = f" from {counted(sources, 'source')}" if sources > 1 else ""
+    return {
+        "family": counts["family"],
+        "peer": _peer(counts),
+        "connections": counts["connections"],
+        "queries": counts["queries"],
+        "domains": len(counts["names"]),
+        **{name: len(counts[name]) for name in ("sources", "targets", "ports")},
+        "service": _service(counts),
+        "when": when + (f" in {time_text(seconds)}" if seconds >= 0.001 else ""),
+        "sent": sent,
+        "received": received,
+        "data": f"{sent} sent, {received} received"
+        if counts["sent"] or counts["received"]
+        else None,
+        "longest": time_text(counts["longest"]),
+        "failures": _failures(counts),
+        "rate": _rate(counts, max(seconds, 1)),
+    }
+
+
+def _peer(counts: Counts) -> str:
+    peers = counts["peers"] or counts["targets"]
+    if len(peers) <= 2:
+        return " and ".join(peers)
+    return f"{peers[0]} and {len(peers) - 1:,} others"
+
+
+def _service(counts: Counts) -> str:
+    if len(counts["services"]) == len(counts["protocols"]) == 1:
+        return f" on port {counts['services'][0]}"
+    ways = [f" on {counted(len(counts['ports']), 'port')}"] if counts["ports"] else []
+    if "icmp" in counts["protocols"]:
+        ways.append(" by ICMP")
+    return " and".join(ways)
+
+
+def _rate(counts: Counts, seconds: float) -> str | None:
+    packets, connections = counts["packets"], counts["connections"]
+    if packets > max(_PACKETS_OF_A_REQUEST * connections, seconds):
+        return f"{packets:,} packets at {packets / seconds:,.0f} a second"
+    return f"{connections / seconds:,.0f} a second" if connections > seconds else None
+
+
+def _failures(counts: Counts) -> str | None:
+    failed = {"unanswered": counts["failed"] - counts["refused"], "refused": counts["refused"]}
+    shares = {word: 100 * count // counts["connections"] for word, count in failed.items()}
+    return ", ".join(f"{share}% {word}" for word, share in shares.items() if share >= 5) or None

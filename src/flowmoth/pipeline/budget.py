@@ -1,0 +1,87 @@
+"""The score above which normal traffic gives no more than so many incidents a day."""
+
+import math
+from bisect import bisect_right
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from flowmoth.core.events import END_TIME
+from flowmoth.core.finding import as_findings, direction_of
+from flowmoth.core.site import Site
+from flowmoth.incidents.grouper import group
+from flowmoth.pipeline.model_behaviours import unusual_behaviour
+
+FEWEST_INCIDENTS = 2
+"""The threshold rests on at least this many, so that as many hidden attacks cannot raise it."""
+_TAIL_EPISODES = 20
+# Scores are logarithms of distances or odds. The peaks of a few hours lie closer together than
+# those of the next day turn out to.
+_SHORTEST_TAIL = 0.2
+_MOST_TAIL_LENGTHS = 2.5
+_EPISODE_SECONDS = 600
+_MOST_ALERTING = 0.1
+_UNUSUAL = unusual_behaviour()
+
+
+class Budget(NamedTuple):
+    threshold: float
+    extrapolated: bool
+    """Whether there was too little time to count incidents at this threshold."""
+
+
+def threshold_within(connections: pl.DataFrame, scores: np.ndarray, allowed: float) -> Budget:
+    """Replay scored connections through the grouper, to give at most `allowed` incidents.
+
+    They need only `ts`, `duration` and the two addresses. Where fewer than `FEWEST_INCIDENTS` are
+    allowed, the threshold for that many is raised as if the scores had an exponential tail.
+    """
+    peaks = _peaks(connections, scores)
+    count = _most_peaks_within(peaks, max(int(allowed), FEWEST_INCIDENTS))
+    ordinary = peaks["score"][count:].to_numpy()
+    if allowed >= FEWEST_INCIDENTS:
+        return Budget(float(ordinary[0]), extrapolated=False)
+    tail = ordinary[: min(_TAIL_EPISODES, 2 + len(ordinary) // 5)]
+    length = max(tail.mean() - tail[-1], _SHORTEST_TAIL)
+    lengths = min(math.log((FEWEST_INCIDENTS + 1) / max(allowed, 1e-9)), _MOST_TAIL_LENGTHS)
+    return Budget(float(tail[0] + length * lengths), extrapolated=True)
+
+
+def _peaks(connections: pl.DataFrame, scores: np.ndarray) -> pl.DataFrame:
+    """Each pair's highest score in each ten minutes, as alerts, the highest first."""
+    ends = pl.col("id.orig_h", "id.resp_h")
+    peaks = (
+        connections.select(ends, "ts", end=END_TIME, score=scores)
+        .sort("score", descending=True, maintain_order=True)
+        .filter(pl.struct(ends, pl.col("end") // _EPISODE_SECONDS).is_first_distinct())
+        .rename({"id.orig_h": "source", "id.resp_h": "target"})
+    )
+    homes = (pl.lit(Site().networks.holds_text(peaks[end])) for end in ("source", "target"))
+    return peaks.with_columns(
+        detection=pl.lit(_UNUSUAL.name),
+        family=pl.lit(_UNUSUAL.family),
+        confidence=1.0,
+        severity=1.0,
+        start="ts",
+        direction=direction_of(*homes),
+    )
+
+
+def _most_peaks_within(peaks: pl.DataFrame, allowed: int) -> int:
+    """How many of the highest peaks give no more than `allowed` incidents.
+
+    With very many alerts the count falls again, as they run together. So the search comes from
+    above, and stops short of alerts that never cease.
+    """
+
+    def incidents(count: int) -> int:
+        behaviours = {(_UNUSUAL.name, _UNUSUAL.family): _UNUSUAL}
+        return group(as_findings(peaks[:count]), behaviours)["incident"].n_unique()
+
+    most = min(max(int(peaks.height * _MOST_ALERTING), FEWEST_INCIDENTS), peaks.height - 1)
+    within = min(allowed, most)
+    while within < most and incidents(beyond := min(2 * within, most)) <= allowed:
+        within = beyond
+    between = range(within + 1, min(2 * within, most))
+    return within + bisect_right(between, allowed, key=incidents)

@@ -1,0 +1,109 @@
+"""Judging connections one by one, by their window features: a model, and such detections."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from flowmoth.core.events import Events
+from flowmoth.core.finding import THRESHOLD
+from flowmoth.core.tally import Tally
+from flowmoth.detections.engine import CONFIDENCE_DIGITS
+from flowmoth.detections.measures import CONNECTIONS
+from flowmoth.features.rollups.records import roll_up_connections
+from flowmoth.features.rollups.tables import ALERTS
+from flowmoth.features.windows.catalog import FEATURES
+from flowmoth.features.windows.counter import WindowFeatures
+from flowmoth.pipeline.model_behaviours import BASELINE, MODEL, UNUSUAL
+from flowmoth.pipeline.setup import Setup
+
+_MOST_EXPLAINED = 100
+"""Of a step's alerts from one source, or at one target, the most that keep their features."""
+
+
+class Flagger:
+    """Connections must come in exact order of their end."""
+
+    def __init__(self, setup: Setup, tally: Tally, n_jobs: int | None = None) -> None:
+        self._detector, self._n_jobs = setup.detector, n_jobs
+        self._detections = [one for one in setup.detections if one.table == CONNECTIONS]
+        names = {feature.name for feature in FEATURES} if self._detections else {"failed"}
+        settings = None
+        if self._detector is not None:
+            from flowmoth.models.drift import DriftWatch
+            from flowmoth.models.missing_features import GapWatch
+
+            self._drift, self._gaps = (
+                DriftWatch(self._detector, tally),
+                GapWatch(self._detector, tally),
+            )
+            names |= set(self._detector.spec.names)
+            settings = self._detector.spec.windows
+        self._windows = WindowFeatures(tally, settings, names=names)
+
+    def see(self, events: Events) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+        """The features of the step's connections, and the model's verdicts on them."""
+        features = self._windows.push(events.conn).features
+        if events.clock is not None:
+            self._windows.advance(events.clock)
+        if self._detector is None or features.is_empty():
+            return features, None
+        verdicts = self._detector.verdicts(features, self._n_jobs)
+        self._gaps.see(features)
+        self._drift.see(verdicts["p_value"], features)
+        return features, verdicts
+
+    def finish(self) -> None:
+        """Warn if the last of the traffic has drifted from the model's."""
+        if self._detector is not None:
+            self._drift.finish()
+
+    def roll_up(
+        self, connections: pl.DataFrame, features: pl.DataFrame, verdicts: pl.DataFrame | None
+    ) -> pl.DataFrame:
+        """The `ALERTS` among these connections, which have their claimed names."""
+        flagged = [
+            _with_telling(connections.drop("family").hstack(found), measures, connections["family"])
+            for found, measures in self._verdicts(features, verdicts)
+        ]
+        return roll_up_connections(ALERTS, pl.concat(flagged)) if flagged else ALERTS.empty()
+
+    def _verdicts(
+        self, features: pl.DataFrame, verdicts: pl.DataFrame | None
+    ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        """Each judge's `detection`, `verdict` and `confidence`, and the measures behind them."""
+        if (detector := self._detector) is not None and verdicts is not None:
+            margin = np.maximum(verdicts["score"].to_numpy() - detector.calibration.threshold, 0)
+            found = verdicts.select(
+                detection=pl.lit(BASELINE if detector.is_baseline else MODEL),
+                verdict=pl.lit(UNUSUAL) if detector.is_baseline else pl.col("family"),
+                confidence=pl.col("alert") * pl.Series(1 - np.exp(-margin) / 2).round(4),
+            )
+            yield found, features.select(detector.spec.names)
+        for one in self._detections if features.height else ():
+            scores = one.score(features)
+            family = pl.lit(one.behaviour.family)
+            found = scores.select(
+                detection=pl.lit(one.name), verdict=family, confidence="confidence"
+            )
+            yield found, features.hstack(scores)
+
+
+def _with_telling(judged: pl.DataFrame, measures: pl.DataFrame, labels: pl.Series) -> pl.DataFrame:
+    raised = judged["confidence"] >= THRESHOLD
+    rows, measures = judged.with_columns(family=labels).filter(raised), measures.filter(raised)
+
+    def place(*ends: str) -> pl.Expr:
+        return pl.col("confidence").rank("ordinal", descending=True).over("verdict", *ends)
+
+    leaders = rows.with_row_index().filter(place("id.orig_h", "id.resp_h") == 1)
+    explained = leaders.filter(
+        pl.max_horizontal(place("id.orig_h"), place("id.resp_h")) <= _MOST_EXPLAINED
+    )
+    digits = (explained["confidence"] * 10_000).round().cast(pl.Int64).cast(pl.String)
+    texts = (
+        digits.str.zfill(CONFIDENCE_DIGITS)
+        + measures[explained["index"]].to_struct().struct.json_encode()
+    )
+    telling = pl.Series(dtype=pl.String).clear(rows.height).scatter(explained["index"], texts)
+    return rows.with_columns(telling=telling)

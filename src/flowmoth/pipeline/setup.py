@@ -1,0 +1,87 @@
+"""All that decides how traffic is judged: the site, detections, feeds, a model, the ignore list."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from flowmoth.core.finding import Behaviours
+from flowmoth.core.site import Site
+from flowmoth.core.tally import Tally
+from flowmoth.detections.detection import Detection
+from flowmoth.detections.library import load_detections
+from flowmoth.features.names.feeds import Feeds
+from flowmoth.incidents.ignore import IgnoreList
+from flowmoth.pipeline.model_behaviours import MODEL_FAMILIES, model_behaviours
+
+if TYPE_CHECKING:
+    from flowmoth.models.detector import Detector
+
+FilePath = str | os.PathLike[str]
+Several = FilePath | Sequence[FilePath] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    site: Site = field(default_factory=Site)
+    detections: Sequence[Detection] = field(default_factory=load_detections)
+    feeds: Feeds | None = None
+    detector: "Detector | None" = None
+    ignore: IgnoreList | None = None
+
+    @staticmethod
+    def load(
+        tally: Tally,
+        detector: "Detector | None" = None,
+        *,
+        home: Several = None,
+        domain: Several = None,
+        feed: Several = None,
+        detections: FilePath | None = None,
+        ignore: FilePath | None = None,
+    ) -> "Setup":
+        """From `detect`'s options. A mistake in any file is refused before traffic is read."""
+        site, found = Site.of(_listed(home), _listed(domain)), load_detections(detections)
+        # Switching a detection off must not break a list that names its family.
+        families = [one.behaviour.family for one in (*load_detections(), *found)]
+        families += [*MODEL_FAMILIES, *(detector.families[1:] if detector else ())]
+        ignored = (
+            None if ignore is None else IgnoreList(ignore, list(dict.fromkeys(families)), tally)
+        )
+        return Setup(site, found, _feeds(_listed(feed), tally), detector, ignored)
+
+    @cached_property
+    def behaviours(self) -> Behaviours:
+        own = [detection.behaviour for detection in self.detections]
+        learned = model_behaviours(self.detector, own) if self.detector else []
+        return {(one.name, one.family): one for one in (*own, *learned)}
+
+
+def with_site_file(site: FilePath | None, **given: Any) -> dict[str, Any]:
+    """The options, with the site file's value for each that is None."""
+    if site is None:
+        return given
+    from flowmoth.pipeline.site_file import read_site_file
+
+    stored = read_site_file(site)
+    return {name: stored.get(name) if value is None else value for name, value in given.items()}
+
+
+def _listed(given: Several) -> list[str]:
+    return list(
+        map(str, given if isinstance(given, list | tuple | set) else [given] if given else [])
+    )
+
+
+def _feeds(paths: list[str], tally: Tally) -> Feeds | None:
+    if not paths:
+        return None
+    from flowmoth.io.feeds import read_feed
+
+    names = Counter(Path(path).name for path in set(paths))
+    return Feeds(
+        {p if names[Path(p).name] > 1 else Path(p).name: read_feed(p, tally) for p in paths}
+    )

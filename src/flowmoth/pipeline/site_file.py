@@ -1,0 +1,43 @@
+"""The site file: `detect`'s options as TOML."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from flowmoth.errors import FlowmothError, InputError
+from flowmoth.fuzzy.rules import unknown
+from flowmoth.io.toml_file import read_toml
+
+VERSION = 1
+_LISTS = ("home", "domain", "feed")
+_PATHS = ("feed", "detections", "ignore", "model", "state", "report")
+_TYPES: dict[str, type] = {
+    **dict.fromkeys((*_LISTS, *_PATHS, "by", "format", "cluster"), str),
+    **dict.fromkeys(("follow", "fresh", "quiet"), bool),
+    "jobs": int,
+}
+_WORDS = {str: "text in quotes", bool: "true or false", int: "a whole number"}
+
+
+def read_site_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Its options by name. Paths in it count from the file's own folder."""
+    path = Path(path)
+    try:
+        document = read_toml(path)
+        if (version := document.pop("version", VERSION)) != VERSION:
+            raise InputError(f"version {version!r} needs a newer flowmoth")
+        return {key: _option(key, value, path.parent) for key, value in document.items()}
+    except FlowmothError as error:
+        raise InputError(f"cannot use the site file {path}: {error}") from None
+
+
+def _option(key: str, given: Any, folder: Path) -> Any:
+    if key not in _TYPES:
+        raise unknown("option", key, _TYPES)
+    values = given if key in _LISTS and isinstance(given, list) else [given]
+    for value in values:
+        if type(value) is not _TYPES[key]:
+            raise InputError(f"{key!r} takes {_WORDS[_TYPES[key]]}, not {value!r}")
+    if key in _PATHS:
+        values = [str(folder / Path(value).expanduser()) for value in values]
+    return values if key in _LISTS else values[0]

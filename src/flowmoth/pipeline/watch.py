@@ -1,0 +1,137 @@
+"""Events in, judgements out: one implementation for files and for live input."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from flowmoth.core.capabilities import CAPABILITIES, Capability
+from flowmoth.core.events import Events
+from flowmoth.core.finding import FINDING_SCHEMA, THRESHOLD
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Tally
+from flowmoth.detections.engine import find
+from flowmoth.detections.measures import CONNECTIONS
+from flowmoth.errors import InputError
+from flowmoth.features.names.claims import ClaimMatcher
+from flowmoth.features.rollups.records import roll_up
+from flowmoth.features.rollups.store import RollupStore
+from flowmoth.features.subjects.census import Census, take_census
+from flowmoth.incidents.corroboration import corroborated
+from flowmoth.incidents.summary import MAX_INCIDENTS
+from flowmoth.pipeline.inputs import Data, open_inputs
+from flowmoth.pipeline.judgement import Judgement
+from flowmoth.pipeline.setup import Setup
+
+if TYPE_CHECKING:
+    from flowmoth.pipeline.flagging import Flagger
+
+Scored = tuple[pl.DataFrame, pl.DataFrame | None]
+"""A step's window features, and the model's verdicts on them."""
+
+
+def needs_exact_order(setup: Setup) -> bool:
+    """Rollups merge in any order. Window features do not."""
+    return setup.detector is not None or any(one.table == CONNECTIONS for one in setup.detections)
+
+
+class Watch:
+    """Rolls traffic up as it comes. A judgement depends only on what the rollups then hold."""
+
+    def __init__(
+        self, setup: Setup, tally: Tally, store: RollupStore, n_jobs: int | None = None
+    ) -> None:
+        self.setup, self.store, self.claims = setup, store, ClaimMatcher(tally)
+        self._tally, self._n_jobs = tally, n_jobs
+
+    def take(self, events: Events, scored: Scored | None = None) -> None:
+        """`scored` spares a caller who has scored the connections from having it done twice."""
+        named = self.claims.named(events)
+        rollups = roll_up(named)
+        if self._flagger is not None:
+            features, verdicts = scored or self._flagger.see(events)
+            if (alerts := self._flagger.roll_up(named.conn, features, verdicts)).height:
+                rollups["alerts"] = alerts
+        self.store.add(rollups)
+
+    def judge(self, most_leads: int = 100, *, last: bool = True) -> Judgement:
+        """The `last` judgement of a job also goes into its tally."""
+        setup = self.setup
+        census = take_census(self.store, setup.site)
+        findings = pl.DataFrame(schema=FINDING_SCHEMA)
+        if census is not None:
+            findings = find(
+                self.store, census, setup.detections, setup.behaviours, setup.feeds, most_leads
+            )
+        hidden = findings.clear()
+        if setup.ignore is not None:
+            hides = setup.ignore.hides(findings)
+            findings, hidden = findings.filter(~hides), findings.filter(hides)
+        judgement = Judgement(
+            corroborated(findings), setup.behaviours, census.period if census else None
+        )
+        if last:
+            self._account(judgement, census, hidden)
+        return judgement
+
+    @cached_property
+    def _flagger(self) -> "Flagger | None":
+        if not needs_exact_order(self.setup):
+            return None
+        from flowmoth.pipeline.flagging import Flagger
+
+        return Flagger(self.setup, self._tally, self._n_jobs)
+
+    def _account(self, judgement: Judgement, census: Census | None, hidden: pl.DataFrame) -> None:
+        tally = self._tally
+        if self._flagger is not None:
+            self._flagger.finish()
+        alerts = hidden.filter(pl.col("confidence") >= THRESHOLD)
+        alerts = alerts.unique(["family", "log", "source", "target", "port", "ts", "query"])
+        tally.add("hidden", "alerts on the ignore list", int(alerts["connections"].sum()))
+        if (surplus := judgement.grouped["id"].n_unique() - MAX_INCIDENTS) > 0:
+            tally.add("evicted", "incidents of the lowest rank, for lack of room", surplus)
+            tally.lose(f"there are over {MAX_INCIDENTS:,} incidents, and the lowest are left out")
+        if census is not None:
+            self._note_what_cannot_run()
+            if not self.setup.site.home:
+                also = f" and {census.assumed_home}, which is one end of most connections"
+                also = also if census.assumed_home else ""
+                tally.note(f"home is taken to be the private ranges{also}; --home says otherwise")
+
+    def _note_what_cannot_run(self) -> None:
+        rows = self.store.rows
+        absent: dict[Capability, bool] = {
+            "connections": not rows("flows") + rows("open_flows"),
+            "dns": not rows("lookups"),
+        }
+        lacking = {need: "the input" for need in absent if absent[need]} | self._tally.lacking
+        for detection in self.setup.detections:
+            if need := next((need for need in detection.needs if need in lacking), None):
+                cause = f"{lacking[need]} has no {CAPABILITIES[need]}"
+                self._tally.not_run.setdefault(detection.behaviour.family, cause)
+
+
+def judge_all(
+    stream: Iterable[Events],
+    setup: Setup,
+    tally: Tally,
+    n_jobs: int | None = None,
+    most_leads: int = 100,
+) -> Judgement:
+    """Read a stream to its end, and judge it once."""
+    with RollupStore() as store:
+        watch = Watch(setup, tally, store, n_jobs)
+        for events in stream:
+            watch.take(events)
+        return watch.judge(most_leads)
+
+
+def judge_traffic(inputs: Data, setup: Setup, tally: Tally, most_leads: int = 100) -> Judgement:
+    """Open inputs that must be traffic, and judge them once."""
+    options = ReadOptions(spec=None if setup.detector is None else setup.detector.spec)
+    source = open_inputs(inputs, options, tally, exact_order=needs_exact_order(setup))
+    if source.kind != "traffic":
+        raise InputError("the input is a table, and this needs captures or a sensor's logs")
+    return judge_all(source.events(), setup, tally, most_leads=most_leads)
