@@ -1,1 +1,1 @@
-"""Detection at a 1% false-alarm budget, beside the usual classifiers on the same rows."""
+"""Detection at equal measured false alarms, beside the usual classifiers on the same rows."""

@@ -1,6 +1,7 @@
 """flowmoth's scorers and their peers, each fitted to the same rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import lightgbm
@@ -8,54 +9,46 @@ import numpy as np
 import polars as pl
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 
+import flowmoth
 from flowmoth.core.schema import NORMAL, Batch
-from flowmoth.core.tally import no_progress
 from flowmoth.features.encoding import Encoder
 from flowmoth.models.calibration import DEFAULT_FALSE_ALARM_RATE
-from flowmoth.models.fitting import fit_baseline, fuse, training_rows
-from flowmoth.models.partition import Parts
+from flowmoth.models.cross_fitting import CrossFit
+from flowmoth.models.detector import Detector
+from flowmoth.models.fitting import cross_fitted, fit_baseline, training_rows
+from flowmoth.models.partition import training_folds
 from flowmoth.models.scorers.neighbors.references import labelled_scorer
-from flowmoth.models.scorers.neighbors.training import (
-    search_weights,
-    starting_weights,
-    validated_scorer,
-)
 from flowmoth.models.scorers.protocol import Rows
-from flowmoth.models.scorers.trees.training import fit_tree_scorer
 from flowmoth.neighbors.index import NeighborIndex
 
-Score = Callable[[pl.DataFrame], np.ndarray]
+Contender = Detector | Callable[[pl.DataFrame], np.ndarray]
+"""A detector has a threshold of its own. Anything else only scores."""
 
 
-def ours(parts: Parts, seed: int, *, ablation: bool) -> dict[str, Score]:
-    """The steps of `flowmoth train`, taken one by one so that every scorer shares one search."""
-    training = training_rows(parts, DEFAULT_FALSE_ALARM_RATE)
-    trees = fit_tree_scorer(training, seed, n_jobs=1)
-    found = search_weights(training, starting_weights(trees.importances), seed, 1, no_progress)
-    neighbors = validated_scorer(training, found, seed, n_jobs=1)
-    fusion = fuse(trees, neighbors, training, n_jobs=1)
-    scorers = {"neighbors": neighbors, "trees": trees}
-    if ablation and found is not None:
-        weights = {
-            "equal weights": np.ones(len(found.mask)),
-            "mask": found.mask.astype(float),
-            "weights": found.weights,
-            "mask and weights": found.weights * found.mask,
-        }
-        scorers |= {name: labelled_scorer(training, each, seed) for name, each in weights.items()}
+def ours(rows: Batch, seed: int, *, extras: bool) -> dict[str, Contender]:
+    """The steps of `flowmoth train`, taken so that the scorers share their trees and one search."""
+    training = training_rows(rows, DEFAULT_FALSE_ALARM_RATE)
+    steps = CrossFit(training, partial(training_folds, rows), seed, n_jobs=1)
+    found = {name: cross_fitted(rows, steps, name) for name in ("fused", "neighbors", "trees")}
+    if not extras:
+        return found
 
-    def score(scorer, frame):
-        rows = Rows.encode(frame, training.encoder)
-        if scorer is fusion:
-            return fusion.scores(rows, 1)
-        return scorer.score(rows, 1).score
+    def weighted(weights: np.ndarray) -> Contender:
+        scorer = labelled_scorer(training, weights, seed)
+        return lambda frame: scorer.score(Rows.encode(frame, training.encoder), 1).score
 
-    return {name: partial(score, each) for name, each in ({"fused": fusion} | scorers).items()}
+    mask, weights = steps.found.mask, steps.found.weights
+    return found | {
+        "rules": flowmoth.train(rows, scorer="rules", seed=seed, n_jobs=1),
+        "equal weights": weighted(np.ones(len(mask))),
+        "mask": weighted(mask.astype(float)),
+        "weights": weighted(weights),
+        "mask and weights": weighted(weights * mask),
+    }
 
 
-def labelled_peers(parts: Parts, seed: int) -> dict[str, Score]:
-    """With their default settings. They need no validation rows, so they train on those too."""
-    rows = Batch.concat([parts.fit, parts.validation])
+def labelled_peers(rows: Batch, seed: int) -> dict[str, Contender]:
+    """With their default settings."""
     is_attack = (rows.families != NORMAL).to_numpy()
     encoder = Encoder.fit(rows.features, rows.spec, "minmax")
     ranks = Encoder.fit(rows.features, rows.spec)
@@ -83,14 +76,13 @@ def labelled_peers(parts: Parts, seed: int) -> dict[str, Score]:
     }
 
 
-def without_labels(parts: Parts, seed: int) -> dict[str, Score]:
+def without_labels(rows: Batch, seed: int) -> dict[str, Contender]:
     """Detectors that see the normal rows alone."""
-    rows = Batch.concat([parts.fit, parts.validation])
-    normal = rows.take((rows.families == NORMAL).to_numpy())
-    baseline = fit_baseline(normal, parts.calibration, seed=seed, n_jobs=1)
+    normal = replace(rows.take((rows.families == NORMAL).to_numpy()), labels=None, families=None)
+    baseline = fit_baseline(normal, seed=seed, n_jobs=1)
     encode = baseline.encoder.transform
     forest = IsolationForest(random_state=seed).fit(encode(normal.features))
     return {
-        "baseline": partial(baseline.scores, n_jobs=1),
+        "baseline": baseline,
         "isolation forest": lambda frame: -forest.score_samples(encode(frame)),
     }

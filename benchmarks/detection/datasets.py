@@ -1,5 +1,6 @@
 """The labelled sets, each as training rows and test rows that share no copy of a row."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -40,6 +41,8 @@ def load(name: str) -> tuple[Batch, Batch]:
     if not test_files:
         labels = training.labels.rank("dense").to_numpy()
         kept, held = split_rows(labels, (0.7, 0.3), 0, Ties(duplicate_groups(training.features)))
+        # The test rows come from all times, so training need not keep blocks of time whole.
+        training = replace(training, context=None)
         return training.take(kept), training.take(held)
     test = read(test_files)
     copies = np.isin(row_fingerprints(test.features), row_fingerprints(training.features))

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-import flowmoth
 from benchmarks.detection import contenders
 from benchmarks.detection.datasets import FILES, load, read
+from benchmarks.detection.reasons import check_reasons
+from flowmoth.core.curves import Curve
 from flowmoth.core.sampling import fair_sample
 from flowmoth.core.schema import NORMAL, Batch
-from flowmoth.models.calibration import DEFAULT_FALSE_ALARM_RATE, threshold_for
-from flowmoth.models.partition import split_labelled
+from flowmoth.models.detector import Detector
 
 KNOWN, OFFICIAL = "(known)", "(official)"
+"""OFFICIAL is the whole of KDDTest+, scored by the detectors of the KNOWN trial."""
 
 FEWEST_TEST_ROWS = 20
 # These bound the time that the many left-out trials take.
@@ -23,7 +24,7 @@ LEFT_OUT_NORMAL_ROWS, LEFT_OUT_ATTACK_ROWS, LEFT_OUT_TEST_ROWS = 20_000, 10_000,
 class Trial:
     data: str
     task: str
-    """KNOWN, OFFICIAL, or the family left out."""
+    """KNOWN, or the family left out."""
     seed: int
 
 
@@ -32,61 +33,57 @@ def tasks(data: str) -> list[str]:
     counts = dict(test.families.value_counts().iter_rows())
     families = sorted(set(training.families) - {NORMAL})
     left_out = [f for f in families if counts.get(f, 0) >= FEWEST_TEST_ROWS and len(families) > 1]
-    return [KNOWN, *left_out, *([OFFICIAL] if data == "NSL-KDD" else [])]
+    return [KNOWN, *left_out]
 
 
 def run(trial: Trial) -> list[dict]:
-    """One record for each detector."""
-    results = _official(trial) if trial.task == OFFICIAL else _compare(trial)
-    return [vars(trial) | {"detector": name} | figures for name, figures in results.items()]
-
-
-def _official(trial: Trial) -> dict[str, dict]:
-    """The product itself, on the whole published test file."""
-    training, test = map(read, FILES[trial.data])
-    figures = {}
-    for scorer in ("fused", "neighbors", "rules"):
-        model = flowmoth.train(training, scorer=scorer, seed=trial.seed, n_jobs=1)
-        found = flowmoth.evaluate(test, model, n_jobs=1)
-        figures[scorer] = {
-            "detection": found.detection_rate,
-            "false_alarms": found.false_alarm_rate,
-            "accuracy": found.accuracy,
-            "family_accuracy": found.family_accuracy,
-        }
-    parts, is_attack = split_labelled(training, trial.seed), _is_attack(test)
-    for name, score in contenders.labelled_peers(parts, trial.seed).items():
-        alert = _alerts(score, parts.calibration, test)
-        figures[name] = {
-            "detection": alert[is_attack].mean(),
-            "false_alarms": alert[~is_attack].mean(),
-            "accuracy": (alert == is_attack).mean(),
-        }
-    return figures
-
-
-def _compare(trial: Trial) -> dict[str, dict]:
+    """One record for each detector and test."""
     training, test = load(trial.data)
-    known = trial.task == KNOWN
-    if known:
-        test = test.take(~_is_attack(test) | test.labels.is_in(set(training.labels)).to_numpy())
+    if trial.task == KNOWN:
+        seen = ~_is_attack(test) | test.labels.is_in(set(training.labels)).to_numpy()
+        tests = {KNOWN: test.take(seen)}
+        if trial.data == "NSL-KDD":
+            tests[OFFICIAL] = read(FILES[trial.data][1])
     else:
         rng = np.random.default_rng(trial.seed)
         training = _thinned(training.take((training.families != trial.task).to_numpy()), rng)
-        family_rows = np.flatnonzero((test.families == trial.task).to_numpy())
-        test = test.take(rng.permutation(family_rows)[:LEFT_OUT_TEST_ROWS])
-    parts, is_attack = split_labelled(training, trial.seed), _is_attack(test)
-    scores = contenders.ours(parts, trial.seed, ablation=known)
-    scores |= contenders.labelled_peers(parts, trial.seed)
-    if known:
-        scores |= contenders.without_labels(parts, trial.seed)
-    alerts = {name: _alerts(score, parts.calibration, test) for name, score in scores.items()}
-    return {
-        name: {
+        sides = (np.flatnonzero(test.families == family) for family in (trial.task, NORMAL))
+        kept = [rng.permutation(side)[:LEFT_OUT_TEST_ROWS] for side in sides]
+        tests = {trial.task: test.take(np.concatenate(kept))}
+    found = contenders.ours(training, trial.seed, extras=trial.task == KNOWN)
+    found |= contenders.labelled_peers(training, trial.seed)
+    if trial.task == KNOWN:
+        found |= contenders.without_labels(training, trial.seed)
+    return [
+        vars(trial)
+        | {"task": task, "detector": name}
+        | _figures(contender, rows)
+        | (check_reasons(contender, rows.features) if (task, name) == (KNOWN, "fused") else {})
+        for task, rows in tests.items()
+        for name, contender in found.items()
+    ]
+
+
+def _figures(contender: contenders.Contender, test: Batch) -> dict[str, float]:
+    """At equal measured false alarms and, for a detector, at its own threshold."""
+    is_attack, own = _is_attack(test), {}
+    if isinstance(contender, Detector):
+        verdicts = contender.verdicts(test.features, n_jobs=1)
+        scores, alert = verdicts["score"].to_numpy(), verdicts["alert"].to_numpy()
+        own = {
             "detection": alert[is_attack].mean(),
-            "false_alarms": alert[~is_attack].mean() if known else None,
+            "false_alarms": alert[~is_attack].mean(),
+            "accuracy": (alert == is_attack).mean(),
+            "family_accuracy": (verdicts["family"] == test.families).mean(),
         }
-        for name, alert in alerts.items()
+    else:
+        scores = contender(test.features)
+    curve = Curve.of(scores, is_attack)
+    return own | {
+        "detection_at_1%": curve.detection_at(0.01),
+        "detection_at_5%": curve.detection_at(0.05),
+        "area_to_5%": curve.area(0.05),
+        "whole_area": curve.area(),
     }
 
 
@@ -95,11 +92,6 @@ def _thinned(rows: Batch, rng: np.random.Generator) -> Batch:
     labels = rows.labels.rank("dense").to_numpy()[attacks]
     kept = attacks[fair_sample(labels, LEFT_OUT_ATTACK_ROWS, rng)]
     return rows.take(np.union1d(rng.permutation(normal)[:LEFT_OUT_NORMAL_ROWS], kept))
-
-
-def _alerts(score: contenders.Score, calibration: Batch, test: Batch) -> np.ndarray:
-    threshold = threshold_for(score(calibration.features), DEFAULT_FALSE_ALARM_RATE)
-    return score(test.features) > threshold
 
 
 def _is_attack(rows: Batch) -> np.ndarray:

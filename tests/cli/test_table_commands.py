@@ -1,3 +1,5 @@
+import csv
+import io
 import json
 
 import pytest
@@ -21,6 +23,41 @@ def test_evaluate(flowmoth, table, model, tmp_path):
     text = flowmoth("evaluate", table, "-m", model, "--report", tmp_path / "r.html").stdout
     assert "100%  of 120 attack rows" in " ".join(text.split("\n"))
     assert "of 120 attack rows" in (tmp_path / "r.html").read_text()
+
+
+def test_evaluate_prints_tables_for_a_paper(flowmoth, table, model):
+    def printed(form):
+        return flowmoth("evaluate", table, "-m", model, "--format", form).stdout
+
+    found, lines = json.loads(printed("json")), list(csv.DictReader(io.StringIO(printed("csv"))))
+    mcc = next(line for line in lines if line["figure"] == "mcc")
+    assert [float(mcc[end]) for end in ("low", "high")] == found["intervals"]["mcc"]
+    assert f"| MCC | {found['mcc']:.3f} |" in printed("markdown")
+    assert "dos & 120 & 100\\% &" in printed("latex")
+
+
+def test_verdicts_as_csv_hold_no_formula(flowmoth, write_table, tmp_path):
+    table = write_table(tmp_path / "rows.csv", attack="=1+1", column="@SUM(A1)")
+    flowmoth("train", table, "-o", tmp_path / "m", "--scorer", "trees")
+    text = flowmoth("detect", table, table, "-m", tmp_path / "m", "--format", "csv").stdout
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert list(rows[0]) == ["row", "alert", "family", "score", "p_value", "features", "reasons"]
+    assert [int(row["row"]) for row in rows] == list(range(1, len(rows) + 1))
+    assert (rows[4]["alert"], rows[4]["family"]) == ("true", "'=1+1")
+    assert "no alert" in rows[4]["reasons"]
+    assert not any(row[name].startswith("@") for row in rows for name in ("features", "reasons"))
+
+
+def test_detect_takes_a_rule_file(flowmoth, table, tmp_path):
+    made = flowmoth("train", table, "-o", tmp_path / "m", "--scorer", "rules", "--format", "json")
+    rules, report = tmp_path / "rules.json", tmp_path / "r.html"
+    rules.write_text(json.dumps(json.loads(made.stdout)["scorers"][0]["rule_file"]))
+    by_model, by_rules = (
+        flowmoth("detect", table, "-m", path, "--report", report).stdout
+        for path in (tmp_path / "m", rules)
+    )
+    assert by_rules.splitlines()[0] == by_model.splitlines()[0]
+    assert "rule dos 1" in by_rules
 
 
 def test_detect_gives_a_line_for_each_row(flowmoth, table, model):

@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import flowmoth
 from flowmoth.errors import InputError
 from flowmoth.models.fitting import SCORER_NAMES
 from tests.tables import labelled_table
@@ -35,9 +36,34 @@ def test_the_first_reason_is_the_true_cause_in_raw_units(trained, scorer):
     assert reasons["text"].str.contains(r"nearest attack row \(theft\)").sum() == len(thefts)
 
 
-def test_each_fused_scorer_explains_its_own_share(trained):
-    reasons = trained().explain(LATER.filter(label="flood"))
-    assert set(reasons.filter(pl.col("share") > 0.05)["scorer"]) == {"neighbors", "trees"}
+@pytest.mark.parametrize("scorer", ["fused", "neighbors", "trees"])
+def test_the_cited_normal_values_clear_the_alert(trained, scorer):
+    detector = trained(scorer)
+    alerts = LATER.filter(detector.verdicts(LATER)["alert"])
+    reasons = detector.explain(alerts)
+    cited, rows = reasons.drop_nulls("feature"), alerts.to_dicts()
+    for found in cited.iter_rows(named=True):
+        rows[found["index"]][found["feature"]] = found["normal_category"] or found["normal"]
+    cleared = ~detector.verdicts(pl.DataFrame(rows, infer_schema_length=None))["alert"]
+    assert cleared.all()
+    assert reasons["text"].str.ends_with(": no alert").sum() == len(alerts)
+    assert cited.select("index", "feature").is_unique().all()
+    assert (
+        not cited.select(pl.col("observed").is_between("normal_low", "normal_high"))
+        .to_series()
+        .any()
+    )
+    assert len(cited) < 2.5 * len(alerts)
+
+
+def test_ordinary_values_in_an_unusual_combination_are_called_that():
+    rng = np.random.default_rng(0)
+    sent = rng.uniform(100, 1000, 600)
+    table = pl.DataFrame({"sent": sent, "received": sent * rng.normal(1, 0.02, 600)})
+    detector = flowmoth.train(table, assume_normal=True)
+    texts = detector.explain(pl.DataFrame({"sent": [200], "received": [900]}))["text"]
+    assert "ordinary by itself, but similar normal rows have" in texts[0]
+    assert texts.str.starts_with("it is the combination that is unusual").any()
 
 
 @pytest.mark.parametrize("scorer", ["fused", "neighbors"])

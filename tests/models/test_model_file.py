@@ -118,7 +118,8 @@ def is_refused_or_sound(path):
         detector = Detector.load(path)
     except ModelError:
         return True
-    assert detector.verdicts(ROWS, reasons=True)["score"].is_finite().all()
+    rows = ROWS.rename(dict(zip(ROWS.columns, detector.spec.names, strict=False)))
+    assert detector.verdicts(rows, reasons=True)["score"].is_finite().all()
     json.dumps(detector.describe(), allow_nan=False)
     return False
 

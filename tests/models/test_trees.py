@@ -16,7 +16,10 @@ def sample(seed, rows=900):
 
 
 def fit(encoded, positive):
-    rows, settings = BinnedRows.of(encoded, CATEGORICAL), BoostingSettings(n_trees=30)
+    rows, settings = (
+        BinnedRows.of(encoded, CATEGORICAL),
+        BoostingSettings(n_trees=30, feature_share=1),
+    )
     return boost(rows, positive, np.ones(len(positive)), settings, np.random.default_rng(0))
 
 
@@ -54,6 +57,24 @@ def test_contributions_add_up_to_the_score():
     rows = sample(1)[0]
     rest = forest.predict(rows) - forest.contributions(rows).sum(axis=1)
     assert np.ptp(rest) < 1e-4
+
+
+def test_the_mean_of_forests_gives_the_mean_of_their_sums_and_parts():
+    forests, rows = [fit(*sample(seed))[0] for seed in (0, 1)], sample(2, rows=50)[0]
+    for answer in (Forest.predict, Forest.contributions):
+        mean = np.mean([answer(forest, rows) for forest in forests], axis=0)
+        assert answer(Forest.mean(forests), rows) == pytest.approx(mean, abs=1e-4)
+
+
+def test_a_row_of_no_weight_teaches_nothing():
+    encoded, positive = sample(0)
+    rows, held = BinnedRows.of(encoded, CATEGORICAL), np.arange(len(positive)) % 3 == 0
+    settings = BoostingSettings(n_trees=5)
+    as_given, flipped = (
+        boost(rows, labels, 1.0 * ~held, settings, np.random.default_rng(0))[0].predict(encoded)
+        for labels in (positive, positive ^ held)
+    )
+    assert (as_given == flipped).all()
 
 
 def test_rows_that_cannot_be_told_apart_give_their_base_rate():

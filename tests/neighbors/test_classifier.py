@@ -95,3 +95,14 @@ def test_columns_in_another_order_are_refused():
     knn = FeatureWeightedKNNClassifier(1).fit(pl.DataFrame(TRAINING), list("abcd"))
     with pytest.raises(ValueError, match="same order"):
         knn.predict(pl.DataFrame(QUERIES).select("proto", "size"))
+
+
+def test_named_weights_go_to_the_columns_of_their_names():
+    rows, classes = pd.DataFrame({"size": [0, 1], "noise": [0, 90]}), ["normal", "attack"]
+    for weights in (pd.Series({"noise": 0, "size": 1}), {"noise": 0, "size": 1}):
+        knn = FeatureWeightedKNNClassifier(1, weights)
+        assert knn.fit(rows, classes).feature_weights_.tolist() == [1, 0]
+        with pytest.raises(ValueError, match="differ in bytes, size"):
+            knn.fit(rows.rename(columns={"size": "bytes"}), classes)
+        with pytest.raises(ValueError, match="the rows have none"):
+            knn.fit(rows.to_numpy(), classes)

@@ -27,13 +27,13 @@ def test_progress_only_rises_and_ends_at_one():
     assert (seen[0], seen[-1], len(set(seen)) > 8) == (0, 1, True)
 
 
-def test_the_false_alarm_rate_is_the_one_asked_for(tmp_path):
+def test_the_false_alarm_rate_is_near_the_one_asked_for_and_errs_low(tmp_path):
     detector = flowmoth.train(
         labelled_table(4000), scorer="trees", false_alarm_rate=np.float32(0.1), seed=np.int64(1)
     )
     detector.save(tmp_path / "model")
     rate = flowmoth.evaluate(labelled_table(4000, seed=1), detector).false_alarm_rate
-    assert rate == pytest.approx(0.1, abs=0.035)
+    assert 0.05 < rate < 0.115
 
 
 @pytest.mark.parametrize(
@@ -43,6 +43,7 @@ def test_the_false_alarm_rate_is_the_one_asked_for(tmp_path):
         (NORMAL_ROWS, {}, "--assume-normal"),
         (TABLE.filter(pl.col("label") != "normal"), {}, "flood, theft.*--normal-label"),
         (TABLE.unique("label"), {}, "too few distinct normal rows"),
+        (TABLE.with_columns(site=1), {"group": "site"}, "too few groups"),
         (TABLE, {"scorer": "forest"}, "fused, neighbors, rules, trees"),
         (TABLE, {"false_alarm_rate": 1}, "between 0 and 1"),
         (TABLE, {"incidents_per_day": 2}, "a table has no times"),
@@ -59,10 +60,43 @@ def test_families_of_one_row_are_learnt_with_a_warning_about_the_rate(scorer):
     attacks = TABLE.filter(pl.col("label") != "normal").unique("label", maintain_order=True)
     tally = Tally()
     detector = flowmoth.train(
-        pl.concat([NORMAL_ROWS.head(30), attacks]), scorer=scorer, tally=tally
+        pl.concat([NORMAL_ROWS.head(80), attacks]), scorer=scorer, tally=tally
     )
     assert detector.verdicts(attacks)["family"].to_list() == attacks["label"].to_list()
-    assert "normal rows were held out" in tally.warnings[0]
+    assert "normal rows set the threshold" in tally.warnings[0]
+
+
+def test_a_few_mislabelled_rows_do_not_lift_the_threshold():
+    wrong = (pl.col("label") != "normal") & (pl.int_range(pl.len()).over("label") < 7)
+    table = TABLE.with_columns(label=pl.when(wrong).then(pl.lit("normal")).otherwise("label"))
+    tally = Tally()
+    detector = flowmoth.train(table, tally=tally)
+    found = flowmoth.evaluate(labelled_table(2000, seed=1), detector)
+    assert found.detection_rate > 0.98
+    assert found.false_alarm_rate < 0.02
+    assert any("labelled normal scored like attacks" in note for note in tally.notes)
+
+
+def sessions(seed):
+    """Normal rows in runs of 20 that differ from each other far more than within."""
+    rng, run = np.random.default_rng(seed), np.arange(2000) // 20
+    values = rng.lognormal(5, 1, (100, 4))[run] * rng.normal(1, 0.002, (2000, 4))
+    return pl.DataFrame(values).with_columns(host=run, timestamp=1.7e9 + 600 * run)
+
+
+@pytest.mark.parametrize(
+    ("options", "split"),
+    [
+        ({"drop": "host"}, "blocks of time"),
+        ({"group": "host"}, "groups"),
+        ({"drop": "host", "time": "none"}, "copies of a row"),
+    ],
+)
+def test_rows_that_belong_together_do_not_vouch_for_each_other(options, split):
+    detector = flowmoth.train(sessions(0), assume_normal=True, false_alarm_rate=0.05, **options)
+    assert (detector.provenance["split"], len(detector.spec.names)) == (split, 4)
+    false_alarms = detector.verdicts(sessions(1))["alert"].mean()
+    assert false_alarms > 0.9 if "time" in options else false_alarms < 0.15
 
 
 def test_unlabelled_rows_are_counted_and_not_learnt():

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import polars as pl
@@ -39,7 +40,11 @@ def test_new_labels_new_categories_and_training_rows_are_counted(trained):
     found = flowmoth.evaluate(rows, trained(), tally=tally)
     assert (found.rows, found.rows_also_in_training) == (2018, 11)
     assert {name: result.rows for name, result in found.unseen_types.items()} == {"worm": 7}
-    assert tally.total("unseen") == 7
+    assert tally.counts["unseen"] == {"rows with a value of service that training never saw": 7}
+    assert (
+        found.without_training_rows.rows,
+        found.without_training_rows.rows_also_in_training,
+    ) == (2007, 0)
     assert not tally.warnings
 
 
@@ -63,6 +68,38 @@ def test_drift_is_named_and_calibrate_mends_it(trained):
     assert not after.warnings
     assert drifted["alert"].mean() > 0.2
     assert 0.002 < mended["alert"].mean() < 0.02
+
+
+@pytest.mark.parametrize("scorer", ["fused", "rules"])
+def test_drift_in_a_third_of_the_rows_is_named_by_its_feature(trained, scorer):
+    moved, steady = Tally(), Tally()
+    rows = pl.concat([LATER, LATER.head(1000).with_columns(pl.col("more_noise") + 50)])
+    flowmoth.detect(rows, trained(scorer), tally=moved)
+    flowmoth.detect(LATER, trained(scorer), tally=steady)
+    assert re.match(r"3\d% of the rows are unlike .* in more_noise: ", moved.warnings[0])
+    assert not steady.warnings
+
+
+def test_known_attacks_alone_are_no_drift(trained):
+    tally = Tally()
+    flowmoth.detect(LATER.filter(pl.col("label") != "normal"), trained(), tally=tally)
+    assert not tally.warnings
+
+
+def test_evaluate_says_when_false_alarms_are_far_above_the_set_rate(trained):
+    tally = Tally()
+    flowmoth.evaluate(elsewhere(2), trained(), tally=tally)
+    assert any("far above the 1% that the threshold" in text for text in tally.warnings)
+
+
+def test_calibrate_says_what_detection_is_left(trained):
+    tally, thefts = Tally(), LATER.filter(label="theft")
+    heavy = LATER.filter(label="normal").with_columns(pl.col("sent") * 400)
+    local = flowmoth.calibrate(pl.concat([heavy, thefts]), trained(), tally=tally)
+    left = local.verdicts(thefts)["alert"].mean()
+    record = {"rows": len(thefts), "before": 1, "detected": left}
+    assert local.provenance["calibration_attacks"] == record
+    assert f"detects only {left:.0%}" in tally.warnings[0]
 
 
 def test_rates_are_the_models_own_and_incidents_are_those_of_detect():

@@ -12,6 +12,7 @@ from flowmoth.cli import options, site_options
 class DetectFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
+    CSV = "csv"
     EVE = "eve"
     ECS = "ecs"
 
@@ -42,7 +43,7 @@ def detect(
     output_format: Annotated[
         DetectFormat,
         typer.Option(
-            "--format", help="Text, JSON lines, Suricata EVE alerts or Elastic Common Schema."
+            "--format", help="Text, JSON lines, CSV, Suricata EVE alerts or Elastic Common Schema."
         ),
     ] = DetectFormat.TEXT,
     quiet: options.Quiet = False,

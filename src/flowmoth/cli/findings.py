@@ -20,6 +20,7 @@ from flowmoth.report.json_output import json_line, verdict_lines
 from flowmoth.report.overview import overview_view, recap_view, title
 from flowmoth.report.siem import ecs_event, eve_alert
 from flowmoth.report.verdicts import VerdictSummary, verdicts_view
+from flowmoth.report.verdicts_csv import verdicts_csv
 from flowmoth.workflows.detect import Results
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Printer:
     """By default text opens with the hosts, and the other formats have a line an incident."""
 
     def __post_init__(self) -> None:
-        if self.by == "host" and self.output_format not in ("text", "json"):
+        if self.by == "host" and self.output_format not in ("text", "json", "csv"):
             raise InputError(
                 f"--format {self.output_format} has an event for each incident; "
                 "for --by host use --format json"
@@ -116,7 +117,7 @@ class Printer:
             self.job.say(sentence, logging.WARNING)
 
     def _verdicts(self, frames: Iterable[pl.DataFrame], detector: "Detector") -> None:
-        if self.output_format not in ("text", "json"):
+        if self.output_format not in ("text", "json", "csv"):
             raise InputError(
                 f"--format {self.output_format} needs the addresses and times of a capture or a "
                 "connection log; for a table use --format json"
@@ -126,6 +127,8 @@ class Printer:
         calibration = detector.calibration
         summary = VerdictSummary(calibration.false_alarm_rate, calibration.threshold)
         for verdicts in frames:
+            if self.output_format == "csv":
+                self.job.write(verdicts_csv(verdicts, header=not summary.rows))
             summary.add(verdicts)
             if self.output_format == "json":
                 self.job.write(verdict_lines(verdicts))

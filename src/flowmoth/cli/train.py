@@ -21,6 +21,8 @@ def train(
     label: options.Label = None,
     normal_labels: options.NormalLabels = None,
     drop: options.Drop = None,
+    group: options.Group = None,
+    time: options.Time = None,
     assume_normal: Annotated[
         bool,
         typer.Option("--assume-normal", help="Use no labels: learn a baseline of what is usual."),
@@ -63,6 +65,8 @@ def train(
             label=label,
             normal_labels=tuple(normal_labels or ()),
             drop=tuple(drop or ()),
+            group=group,
+            time=time,
             assume_normal=assume_normal,
             scorer=scorer.value if scorer else None,
             false_alarm_rate=false_alarm_rate,

@@ -7,6 +7,7 @@ import numpy as np
 from flowmoth.errors import InputError
 
 DEFAULT_FALSE_ALARM_RATE = 0.01
+_FEWEST_ATTACKS = 10
 
 
 def check_false_alarm_rate(rate: float | None) -> float:
@@ -24,6 +25,27 @@ def threshold_for(normal_scores: np.ndarray, false_alarm_rate: float) -> float:
     """
     allowed = max(1, int(false_alarm_rate * (len(normal_scores) + 1) + 1e-9))
     return float(np.partition(normal_scores, -allowed)[-allowed])
+
+
+def likely_mislabelled(
+    normal_scores: np.ndarray, attack_scores: np.ndarray, false_alarm_rate: float
+) -> np.ndarray:
+    """Which rows labelled normal are likely attacks, by held-out scores. They are the highest.
+
+    Half of such rows outscore the median attack, which real normal rows hardly ever do. No more
+    are named than the rate allows false alarms, or three. Far more than that are no slips but
+    normal rows that the features cannot tell from attacks, and then none is named.
+    """
+    suspect = np.zeros(len(normal_scores), bool)
+    if len(attack_scores) < _FEWEST_ATTACKS:
+        return suspect
+    shares = np.array([0.5, 0.75])
+    above = (normal_scores[:, None] >= np.quantile(attack_scores, 1 - shares)).sum(axis=0)
+    estimate = int(np.ceil((above / shares).min()))
+    most = max(int(false_alarm_rate * len(suspect)), min(3, len(suspect) // 30))
+    if estimate <= 3 * most:
+        suspect[np.argsort(-normal_scores, kind="stable")[: min(estimate, most)]] = True
+    return suspect
 
 
 @dataclass(frozen=True)
@@ -57,7 +79,7 @@ class Calibration:
         if self.false_alarm_rate is None or finest <= self.false_alarm_rate:
             return None
         return (
-            f"only {len(self.scores):,} normal rows were held out to set the threshold, so expect "
+            f"only {len(self.scores):,} normal rows set the threshold, so expect "
             f"about {finest:.2%} false alarms, not {self.false_alarm_rate:.2%}; "
             "`flowmoth calibrate` sets it again on more rows"
         )

@@ -13,7 +13,7 @@ from flowmoth.models.familiarity import Familiarity, Unfamiliar
 _ROWS_PER_CHECK = 100_000
 _FEWEST_ROWS = 100
 _SAMPLE_ROWS = 1000
-_NOTABLE_SHARE = 0.15
+_NOTABLE_SHARE = 0.12
 _FEWEST_DISTINCT_ROWS = 20
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _ADVICE = "run `flowmoth calibrate` on normal traffic from this network, or train on it"

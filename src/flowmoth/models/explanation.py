@@ -16,9 +16,9 @@ def explain_scores(
     """At least one reason for each row, in `REASON_SCHEMA`."""
     fusion, parts = model.fusion, []
     if fusion.references:
-        changes = find_changes(fusion, rows, answers, model.calibration.threshold, n_jobs)
-        differences = _Differences(model, rows, changes)
         score = fusion.terms(answers).sum(axis=0)
+        changes = find_changes(fusion, rows, score, model.calibration.threshold, n_jobs)
+        differences = _Differences(model, rows, changes)
         parts += [differences.reasons(), differences.outcomes(score)]
     parts += [m.scorer.explain(rows, own) for m, own in zip(fusion.members, answers, strict=True)]
     return pl.concat(parts).sort("index", "share", descending=[False, True], maintain_order=True)
@@ -31,7 +31,7 @@ class _Differences:
         self._model, self._frame, self._changes = model, rows.frame, changes
         self._at, self._steps = np.nonzero(changes.features >= 0)
         self._features = features = changes.features[self._at, self._steps]
-        normal, profile = model.fusion.references[0].values, model.profile
+        normal, profile = model.fusion.plainly_normal.values, model.profile
         self._is_number = ~model.encoder.categorical[features]
         self._observed = observed = rows.values[self._at, features]
         self._normal = normal[changes.donor[self._at], features]
@@ -43,9 +43,9 @@ class _Differences:
         self._ordinary = (observed >= profile.low[features]) & (observed <= profile.high[features])
 
     def reasons(self) -> pl.DataFrame:
-        """One for each changed feature, with its share of the fall in the score."""
+        """One for each changed feature, with its estimated share of the fall in the score."""
         spec, members = self._model.encoder.spec, self._model.fusion.scoring.members
-        falls = self._changes.falls[self._at, self._steps]
+        falls = self._changes.gains[self._at, self._steps]
         fall = np.maximum(falls.sum(axis=1), 1e-9)
 
         def number(values: np.ndarray) -> pl.Series:
@@ -72,11 +72,13 @@ class _Differences:
                 "observed": self._observed_text(),
                 "ordinary": self._ordinary,
                 "ranged": self._ranged,
-                "low": self._text_of(self._low),
+                "low": self._text_of(self._low, with_unit=False),
+                "single": ~(self._low < self._high),
                 "high": self._text_of(self._high),
             }
         )
         low, high = pl.col("low"), pl.col("high")
+        single = pl.col("single") | (low == high.str.extract(r"^([^ %]*)"))
         wording = pl.format(
             "{} is {}{} {} {}",
             "subject",
@@ -85,12 +87,12 @@ class _Differences:
             pl.when("ranged")
             .then(pl.lit("similar normal rows have"))
             .otherwise(pl.lit("a similar normal row has")),
-            pl.when(low == high).then(low).otherwise(pl.format("{} to {}", low, high)),
+            pl.when(single).then(high).otherwise(pl.format("{} to {}", low, high)),
         )
         return parts.select(wording).to_series()
 
-    def _text_of(self, values: np.ndarray) -> pl.Series:
-        return value_text(self._model.encoder, self._features, values)
+    def _text_of(self, values: np.ndarray, *, with_unit: bool = True) -> pl.Series:
+        return value_text(self._model.encoder, self._features, values, with_unit=with_unit)
 
     def _observed_text(self) -> pl.Series:
         texts = self._text_of(self._observed)

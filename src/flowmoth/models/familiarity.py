@@ -41,7 +41,8 @@ class Familiarity:
         # Chance differences cancel out, and a shift does not.
         moved = np.abs(gaps[unlike].sum(axis=0))
         order = np.argsort(-moved, kind="stable")[:_MOST_NAMED]
-        names = [self._encoder.spec.names[at] for at in order if moved[at] > moved.max() / 4]
+        leading = [self._encoder.spec.features[at] for at in order if moved[at] > moved.max() / 4]
+        names = [feature.description or feature.name for feature in leading]
         return Unfamiliar(float(unlike.mean()), len(np.unique(encoded[unlike], axis=0)), names)
 
     def _by_distance(self, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,62 +1,93 @@
-"""Dividing training rows into those that fit, those that validate and those that calibrate."""
+"""Dividing training rows, so that the threshold is set on scores of rows that were held out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from flowmoth.core.schema import NORMAL, Batch
-from flowmoth.core.splits import Ties, split_rows
+from flowmoth.core.schema import GROUP, NORMAL, Batch
+from flowmoth.core.splits import Fold, Ties, split_rows
 from flowmoth.errors import InputError
 
-_SHARES = (0.7, 0.1, 0.2)
+N_FOLDS = 5
 # As long as the shorter windows, so that rows on the two sides of a cut share little of one.
 _TIME_GAP_SECONDS = 60.0
 
 
+def training_folds(batch: Batch, seed: int) -> list[Fold]:
+    """The rows that each fold learns from, and those that it holds out.
+
+    Copies of a row, or else groups, stay in one fold. Rows with times are cut into blocks.
+    """
+    is_normal, parts = _normal_rows(batch), _parts(batch, [1] * N_FOLDS, seed)
+    folds = []
+    for number, held in enumerate(parts):
+        learnt = np.sort(np.concatenate(parts[:number] + parts[number + 1 :]))
+        if is_normal[learnt].all():
+            # A brief attack can lie in one part, or in the gap before one.
+            learnt, held = np.union1d(learnt, np.flatnonzero(~is_normal)), held[is_normal[held]]
+        if len(held) and is_normal[learnt].any():
+            folds.append((learnt, held))
+    if not any(is_normal[held].any() for _, held in folds):
+        raise _too_few(batch)
+    return folds
+
+
 @dataclass(frozen=True)
-class Parts:
-    """No row, and no copy of a row, is in two parts. Rows with times are cut into blocks."""
-
+class HoldOut:
     fit: Batch
-    validation: Batch
-    calibration: Batch
-    """Normal rows only."""
+    held: Batch
 
 
-def split_labelled(batch: Batch, seed: int) -> Parts:
-    """Split rows that all have a label and a family."""
-    if batch.labels is None or batch.families is None:
-        raise InputError("the rows have no labels")
-    labels = batch.labels.rank("dense").to_numpy()
-    is_normal = (batch.families == NORMAL).to_numpy()
+def hold_out(batch: Batch, seed: int) -> HoldOut:
+    """One split, for what cannot be cross-fitted. It holds out 30%, but no label whole."""
+    is_normal, labels = _normal_rows(batch), _labels(batch)
+    fit, held = _parts(batch, (7, 3), seed)
+    groups = Ties.of(batch).groups
+    groups = np.arange(len(batch)) if groups is None else groups
+    lacking = np.isin(groups, groups[~np.isin(labels, labels[fit]) & ~is_normal])
+    fit, held = np.union1d(fit, np.flatnonzero(lacking)), held[~lacking[held]]
+    if not is_normal[held].any() or not is_normal[fit].any():
+        raise _too_few(batch)
+    # The threshold needs normal rows, so two thirds of the held attacks go back to be learnt.
+    held_groups = groups[held]
+    spare = ~np.isin(held_groups, held_groups[is_normal[held]]) & (held_groups % 3 > 0)
+    return HoldOut(batch.take(np.union1d(fit, held[spare])), batch.take(held[~spare]))
+
+
+def split_kind(batch: Batch) -> str:
+    """What a split of these rows keeps whole."""
+    ties, grouped = Ties.of(batch), batch.context is not None and GROUP in batch.context
+    if ties.times is None:
+        return "groups" if grouped else "copies of a row"
+    return "groups and blocks of time" if grouped else "blocks of time"
+
+
+def _parts(batch: Batch, shares: Sequence[float], seed: int) -> list[np.ndarray]:
     ties = Ties.of(batch)
     gap = _TIME_GAP_SECONDS if batch.spec.kind == "traffic" and ties.groups is None else 0
-    fit, validation, held = split_rows(labels, _SHARES, seed, ties, gap)
-    groups = np.arange(len(batch)) if ties.groups is None else ties.groups
-    # A brief attack can fall outside every block that fits.
-    lacking = np.isin(groups, groups[~np.isin(labels, labels[fit]) & ~is_normal])
-    fit = np.union1d(fit, np.flatnonzero(lacking))
-    validation, held = validation[~lacking[validation]], held[~lacking[held]]
-    spare = held[~np.isin(groups[held], groups[held[is_normal[held]]])]
-    calibration = held[is_normal[held]]
-    fit = np.union1d(fit, spare)
-    if not len(calibration) or not is_normal[fit].any():
-        distinct = batch.features.filter(is_normal).n_unique()
-        raise InputError(
-            f"too few distinct normal rows ({distinct:,}) to learn from some and set "
-            "the threshold on others; at least 3 are needed, and 500 for a 1% false-alarm rate"
-        )
-    if is_normal[fit].all():
-        raise InputError("every attack row equals a normal row, so no feature tells them apart")
-    return Parts(batch.take(fit), batch.take(validation), batch.take(calibration))
+    return split_rows(_labels(batch), shares, seed, ties, gap)
 
 
-def split_baseline(batch: Batch, seed: int) -> tuple[Batch, Batch]:
-    """The reference rows and the calibration rows of a table believed clean."""
-    reference, calibration = split_rows(np.zeros(len(batch)), (3, 1), seed, Ties.of(batch))
-    if not len(calibration):
-        raise InputError(
-            f"too few distinct rows ({batch.features.n_unique():,}) to learn from some and set the "
-            "threshold on others; at least 3 are needed, and 400 for a 1% false-alarm rate"
+def _labels(batch: Batch) -> np.ndarray:
+    return np.zeros(len(batch)) if batch.labels is None else batch.labels.rank("dense").to_numpy()
+
+
+def _normal_rows(batch: Batch) -> np.ndarray:
+    if batch.families is None:
+        return np.ones(len(batch), bool)
+    return (batch.families == NORMAL).to_numpy()
+
+
+def _too_few(batch: Batch) -> InputError:
+    distinct = batch.features.filter(_normal_rows(batch)).n_unique()
+    purpose = "to learn from some and set the threshold on others"
+    if distinct < 2 or batch.context is None:
+        return InputError(
+            f"too few distinct normal rows ({distinct:,}) {purpose}; "
+            "a 1% false-alarm rate needs 100 at the very least"
         )
-    return batch.take(reference), batch.take(calibration)
+    return InputError(
+        f"the normal rows lie in too few {split_kind(batch)} {purpose}; "
+        "give more rows, or another --group or --time"
+    )

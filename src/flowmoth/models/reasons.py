@@ -28,12 +28,14 @@ def _suffix(unit: str) -> str:
     return "%" if unit == "share" else f" {unit}" if unit and unit not in _COUNTED else ""
 
 
-def value_text(encoder: Encoder, features: np.ndarray, values: np.ndarray) -> pl.Series:
+def value_text(
+    encoder: Encoder, features: np.ndarray, values: np.ndarray, *, with_unit: bool = True
+) -> pl.Series:
     """Each raw value or category code as text. `features` says which feature each belongs to."""
     spec = encoder.spec
     is_share = np.array([f.unit == "share" for f in spec.features])[features]
     texts = number_text(pl.Series(np.where(is_share, np.round(100 * values, 1), values)))
-    suffixes = pl.Series([_suffix(f.unit) for f in spec.features])
+    suffixes = pl.Series([_suffix(f.unit) * with_unit for f in spec.features])
     texts += suffixes.gather(features).set(pl.Series(np.isnan(values)), "")
     for feature in np.flatnonzero(spec.categorical):
         at = np.flatnonzero(features == feature)

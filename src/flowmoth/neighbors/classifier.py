@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from flowmoth.errors import FlowmothError
 from flowmoth.neighbors.checks import checked_count, checked_weights, is_squared
 from flowmoth.neighbors.columns import Columns, as_table, class_numbers
 from flowmoth.neighbors.narrowing import Narrowing
@@ -24,6 +25,7 @@ class FeatureWeightedKNNClassifier(ClassifierMixin, BaseEstimator):
     n_neighbors : int, default=10
     feature_weights : array-like of shape (n_features,), default=None
         Not negative; zero leaves a column out. None gives each column a weight of 1.
+        A dictionary, or a pandas Series with named entries, is matched to the columns by name.
     metric : {"euclidean", "manhattan"}, default="euclidean"
         `sqrt(sum(weight * gap**2))` or `sum(weight * abs(gap))`.
     n_jobs : int, default=None
@@ -60,7 +62,7 @@ class FeatureWeightedKNNClassifier(ClassifierMixin, BaseEstimator):
         table = as_table(X)
         validate_data(self, table, y, skip_check_array=True)
         self.classes_, labels = class_numbers(y, len(table))
-        self.feature_weights_ = checked_weights(self.feature_weights, self.n_features_in_)
+        self.feature_weights_ = checked_weights(self._weights_by_column(), self.n_features_in_)
         self._columns = Columns.fit(table)
         values, categorical = self._columns.values(table), self._columns.categorical
         self._narrowing = Narrowing.fit(
@@ -68,6 +70,24 @@ class FeatureWeightedKNNClassifier(ClassifierMixin, BaseEstimator):
         )
         self._vote = NeighborVote(self._narrowing.apply(values), labels, categorical)
         return self
+
+    def _weights_by_column(self) -> Any:
+        weights: Any = self.feature_weights
+        names = list(weights.keys()) if hasattr(weights, "keys") else []
+        if not any(isinstance(name, str) for name in names):
+            # Whole numbers name the columns of an array, as in a Series that was sorted by value.
+            by_place = names and sorted(names) == list(range(len(names)))
+            return [weights[place] for place in range(len(names))] if by_place else weights
+        columns = list(getattr(self, "feature_names_in_", ()))
+        if not columns:
+            raise FlowmothError(
+                "the feature weights have names, but the rows have none: give a data frame, "
+                "or the weights as a list in the order of the columns"
+            )
+        if sorted(map(str, names)) != sorted(columns):
+            odd = sorted({*map(str, names)} ^ {*columns}) or ["a name that is used twice"]
+            raise FlowmothError(f"the feature weights and the columns differ in {', '.join(odd)}")
+        return [weights[name] for name in columns]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's share of the votes, shape (n_samples, n_classes)."""

@@ -1,15 +1,33 @@
 """An evaluation in words, and in the terminal."""
 
+from dataclasses import replace
+
 from rich.console import RenderableType
 
-from flowmoth.core.metrics import Evaluation
+from flowmoth.core.metrics import PARTIAL_AREA_UP_TO, Evaluation
 from flowmoth.core.schema import NORMAL
 from flowmoth.report.outline import Bar, Section
+from flowmoth.report.tabular import csv_table
 from flowmoth.report.terminal import NARROWEST, heading, indented, outlined, spaced, table, text
 from flowmoth.report.wording import counted, duration, number, percent, rate
 
 _ATTACK_RATES = (10, 100, 1000, 10_000)
 _TYPES_IN_TERMINAL = 20
+_RATES = {
+    "detection_rate": "detected",
+    "false_alarm_rate": "false alarms",
+    "accuracy": "accuracy",
+    "precision": "precision",
+    "family_accuracy": "right family",
+}
+_INDICES = {
+    "f1": "F1",
+    "macro_f1": "macro-F1",
+    "mcc": "MCC",
+    "roc_auc": "ROC AUC",
+    "partial_auc": "partial AUC",
+    "pr_auc": "PR AUC",
+}
 
 
 def title(result: Evaluation) -> str:
@@ -20,7 +38,7 @@ def headline(result: Evaluation) -> list[tuple[str, str, str]]:
     """Each figure's name, value and remark."""
     asked = result.target_false_alarm_rate
     normal = f"of {counted(result.normal_rows, 'normal row')}"
-    auc = "n/a" if result.roc_auc is None else f"{result.roc_auc:.3f}"
+    auc = _index(result.roc_auc)
     return [
         (
             "Detected",
@@ -45,6 +63,34 @@ def caveats(result: Evaluation) -> list[str]:
     return [f"{found} ({percent(share)}). Such rows flatter the model."]
 
 
+def all_figures(result: Evaluation) -> Section:
+    """Every figure with its interval, on all rows and on those that training never saw."""
+    new = result.without_training_rows
+    scopes = {"all rows": result, "new rows": new} if new else {"value": result}
+    rows = [
+        [label, *(cell for found in scopes.values() for cell in _figure(found, name))]
+        for name, label in (_RATES | _INDICES).items()
+        if getattr(result, name) is not None
+    ]
+    note = (
+        f"Macro-F1 is over the families. Partial AUC is the mean detection at up to "
+        f"{rate(PARTIAL_AREA_UP_TO)} false alarms."
+    )
+    if new:
+        note += f" New rows: the {new.rows:,} that equal no training row."
+    columns = ["figure", *(title for name in scopes for title in (f">{name}", ">95% interval"))]
+    return Section("Figures", note, (), columns, rows)
+
+
+def _figure(result: Evaluation, name: str) -> tuple[str, str]:
+    written = percent if name in _RATES else _index
+    return written(getattr(result, name)), " to ".join(map(written, result.intervals.get(name, ())))
+
+
+def _index(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.3f}"
+
+
 def by_family(result: Evaluation) -> Section:
     rows = [
         (
@@ -53,11 +99,17 @@ def by_family(result: Evaluation) -> Section:
             percent(found.recall),
             Bar(found.recall),
             "" if name == NORMAL else percent(found.named),
+            percent(found.precision),
+            _index(found.f1),
         )
         for name, found in result.families.items()
     ]
-    note = "Recall: alerted, or for normal rows passed. Named: given the right family."
-    return Section("By family", note, (), ["family", ">rows", ">recall", "", ">named"], rows)
+    note = (
+        "Recall: alerted, or for normal rows passed. Named: given the right family. "
+        "Precision: the share of this family's verdicts that are right."
+    )
+    columns = ["family", ">rows", ">recall", "", ">named", ">precision", ">F1"]
+    return Section("By family", note, (), columns, rows)
 
 
 def unseen_types(result: Evaluation, most: int | None = None) -> Section | None:
@@ -117,12 +169,39 @@ def as_incidents(result: Evaluation) -> Section | None:
     return Section("As incidents", "What detect reports.", facts)
 
 
+def evaluation_tables(result: Evaluation) -> list[Section]:
+    """For a paper, as Markdown or LaTeX."""
+    parts = [all_figures(result), by_family(result), unseen_types(result), _matrix(result)]
+    if incidents := as_incidents(result):
+        parts.append(
+            replace(incidents, facts=(), columns=["figure", ">count"], rows=incidents.facts)
+        )
+    return [part for part in parts if part]
+
+
+def evaluation_csv(result: Evaluation) -> str:
+    """A line for each figure, under its name in JSON. `family` is empty for overall figures."""
+    lines: list[tuple[object, ...]] = []
+    for scope, found in (("all", result), ("new", result.without_training_rows)):
+        if found is None:
+            continue
+        for name in ("rows", "normal_rows", "attack_rows", *_RATES, *_INDICES):
+            interval = found.intervals.get(name, (None, None))
+            lines.append((scope, None, name, getattr(found, name), *interval))
+        for family, own in found.families.items():
+            for name in ("rows", "recall", "named", "precision", "f1"):
+                interval = own.recall_interval if name == "recall" else (None, None)
+                lines.append((scope, family, name, getattr(own, name), *interval))
+    return csv_table(["rows", "family", "figure", "value", "low", "high"], lines)
+
+
 def evaluation_view(result: Evaluation) -> RenderableType:
     figures = [
         (name, text(value, "bold"), text(remark, "dim")) for name, value, remark in headline(result)
     ]
     sections = [
         as_incidents(result),
+        all_figures(result),
         by_family(result),
         unseen_types(result, _TYPES_IN_TERMINAL),
         _confusion(result),
@@ -137,14 +216,19 @@ def evaluation_view(result: Evaluation) -> RenderableType:
     )
 
 
+def _matrix(result: Evaluation) -> Section:
+    verdicts, counts = confusion_grid(result)
+    rows = [[truth, *(f"{n:,}" if n else "." for n in row)] for truth, row in counts.items()]
+    note = "True family by line, verdict by column."
+    return Section("Confusion", note, (), ["", *(f">{name}" for name in verdicts)], rows)
+
+
 def _confusion(result: Evaluation) -> Section:
     """A matrix where it fits the terminal, and else each family's verdicts as a list."""
     verdicts, counts = confusion_grid(result)
     widths = [max(len(name), len(f"{result.rows:,}")) + 2 for name in verdicts]
     if max(map(len, counts)) + sum(widths) + 2 <= NARROWEST:
-        rows = [[truth, *(f"{n:,}" if n else "." for n in row)] for truth, row in counts.items()]
-        note = "True family by line, verdict by column."
-        return Section("Confusion", note, (), ["", *(f">{name}" for name in verdicts)], rows)
+        return _matrix(result)
     lists = [
         (truth, sorted(zip(row, verdicts, strict=True), key=lambda pair: -pair[0]))
         for truth, row in counts.items()

@@ -31,7 +31,11 @@ def csv_table(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
 def _csv_cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
-    return _FORMULA.sub("'", printable(value)) if isinstance(value, str) else value
+    return csv_text(value) if isinstance(value, str) else value
+
+
+def csv_text(text: str) -> str:
+    return _FORMULA.sub("'", printable(text))
 
 
 def markdown_tables(sections: Iterable[Section]) -> str:

@@ -110,7 +110,8 @@ def alert_view(alert: dict[str, Any], subject: str) -> RenderableType:
     title = Text.assemble(
         text(alert["family"], "bold red"),
         text(f"  {subject}", "bold"),
-        f"  score {number(alert['score'])}, p-value {alert['p_value']:.2g}",
+        f"  score {number(alert['score'])}",
+        "" if alert["p_value"] is None else f", p-value {alert['p_value']:.2g}",
     )
     reasons = alert["reasons"][:_REASONS_SHOWN]
     return Group(title, indented(bullets(reason["text"] for reason in reasons)))

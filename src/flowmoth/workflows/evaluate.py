@@ -55,7 +55,7 @@ class _Judge:
         self._detector, self._tally, self._n_jobs = detector, tally, n_jobs
         self._drift = DriftWatch(detector, tally)
         self._judged: list[pl.DataFrame] = []
-        self._rows_read = self._also_in_training = 0
+        self._rows_read = 0
 
     def see(self, batch: Batch, scored: pl.DataFrame | None = None) -> None:
         """`scored` has the verdicts on all its rows, if there are some already."""
@@ -70,8 +70,12 @@ class _Judge:
         else:
             verdicts = scored.filter(batch.labels.is_not_null())
         self._drift.see(verdicts["p_value"], rows.features)
-        self._judged.append(verdicts.with_columns(label=rows.labels, true_family=rows.families))
-        self._also_in_training += int(self._detector.in_training(rows.features).sum())
+        in_training = self._detector.in_training(rows.features)
+        self._judged.append(
+            verdicts.with_columns(
+                label=rows.labels, true_family=rows.families, in_training=in_training
+            )
+        )
         count_unseen(rows, self._detector, self._tally)
 
     def evaluation(self, label: str | None, normal_labels: Sequence[str]) -> Evaluation:
@@ -88,17 +92,38 @@ class _Judge:
                 raise no_normal_label(labels)
             self._tally.warn(f"every row counts as an attack: {no_normal_label(labels)}")
         self._drift.finish()
+        target = self._detector.calibration.false_alarm_rate
+        _warn_of_false_alarms(evaluation, target, self._tally)
+        new = verdicts.filter(~pl.col("in_training"))
+        some_new = 0 < len(new) < len(verdicts)
         return replace(
             evaluation,
-            target_false_alarm_rate=self._detector.calibration.false_alarm_rate,
-            rows_also_in_training=self._also_in_training,
+            target_false_alarm_rate=target,
+            rows_also_in_training=len(verdicts) - len(new),
+            without_training_rows=_compare(new, self._detector) if some_new else None,
             unlabelled_rows=self._rows_read - evaluation.rows,
+        )
+
+
+def _warn_of_false_alarms(found: Evaluation, target: float | None, tally: Tally) -> None:
+    """Warn where chance cannot explain that they are over twice the set rate."""
+    least = found.intervals.get("false_alarm_rate", (0, 0))[0]
+    if target is not None and least > 2 * target:
+        tally.warn(
+            f"{found.false_alarm_rate:.1%} of the normal rows raise an alert, far above the "
+            f"{100 * target:g}% that the threshold was set for: `flowmoth calibrate` sets it "
+            "again on normal rows like these"
         )
 
 
 def _compare(verdicts: pl.DataFrame, detector: Detector) -> Evaluation:
     """Compare under the model's own spelling of each family and label."""
     seen_labels = list(detector.provenance.get("labels", ()))
+    if not len(detector.fingerprints):
+        # A rule file had no training. It knows the labels of the families that it names.
+        named = [label_key(family) for family in detector.families]
+        known = map_distinct(verdicts["true_family"], label_key).is_in(named)
+        seen_labels = verdicts["label"].filter(known).unique().to_list()
 
     def respelled(column: pl.Series, names: Sequence[str]) -> pl.Series:
         by_key = {label_key(name): name for name in names}

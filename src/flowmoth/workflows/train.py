@@ -8,14 +8,22 @@ from typing import Any
 from flowmoth import __version__
 from flowmoth.core.sampling import Sample, bounded_sample
 from flowmoth.core.schema import NORMAL, ReadOptions
+from flowmoth.core.splits import with_ties
 from flowmoth.core.tally import Progress, Tally, no_progress
+from flowmoth.core.units import counted
 from flowmoth.errors import InputError
 from flowmoth.models.calibration import check_false_alarm_rate
 from flowmoth.models.detector import Detector
 from flowmoth.models.fitting import check_scorer, fit_baseline, fit_labelled
-from flowmoth.models.partition import split_baseline, split_labelled
+from flowmoth.models.partition import hold_out
 from flowmoth.pipeline.inputs import Data, open_inputs
-from flowmoth.pipeline.labels import labelled_rows, no_labels, no_normal_label, presumed_normal
+from flowmoth.pipeline.labels import (
+    labelled_rows,
+    no_labels,
+    no_normal_label,
+    presumed_normal,
+    skip_labelled_attacks,
+)
 from flowmoth.workflows.calibrate import checked_budget
 
 
@@ -25,6 +33,8 @@ def train(
     label: str | None = None,
     normal_labels: Sequence[str] = (),
     drop: Sequence[str] = (),
+    group: str | None = None,
+    time: str | None = None,
     assume_normal: bool = False,
     scorer: str | None = None,
     false_alarm_rate: float | None = None,
@@ -46,13 +56,16 @@ def train(
     if seed < 0:
         raise InputError(f"the seed must be 0 or more, not {seed}")
     progress("Reading", 0.0)
-    options = ReadOptions(label, normal_labels, drop)
+    options = ReadOptions(label, normal_labels, drop, group=group, time=time)
     source = open_inputs(inputs, options, tally)
     false_alarm_rate, incidents_per_day = checked_budget(
         source.kind, false_alarm_rate, incidents_per_day
     )
     record: dict[str, Any] = {"flowmoth": __version__, "seed": int(seed)}
+    batches = (with_ties(batch, options) for batch in source.batches())
     if assume_normal and source.kind == "traffic":
+        if group is not None or time is not None:
+            raise InputError("--group and --time do not apply to a baseline of traffic")
         from flowmoth.pipeline.baseline import train_baseline
 
         detector = train_baseline(
@@ -65,24 +78,24 @@ def train(
             progress=progress,
         )
     elif assume_normal:
-        sample = bounded_sample((presumed_normal(b, tally) for b in source.batches()), seed)
+        sample = bounded_sample((presumed_normal(b, tally) for b in batches), seed)
         record["rows"] = sample.rows_read
         progress("Measuring normal rows", 0.5)
-        detector = fit_baseline(
-            *split_baseline(sample.batch, seed), false_alarm_rate=rate, seed=seed, n_jobs=n_jobs
-        )
+        detector = fit_baseline(sample.batch, rate, seed, n_jobs)
     else:
-        sample = bounded_sample((labelled_rows(b, tally) for b in source.batches()), seed)
+        sample = bounded_sample((labelled_rows(b, tally) for b in batches), seed)
         _check_classes(sample, options.label)
         record |= {"rows": sample.rows_read, "labels": sample.label_counts}
-        parts = split_labelled(sample.batch, seed)
-        detector = fit_labelled(parts, scorer, rate, seed, n_jobs, progress)
-        if incidents_per_day is not None:
+        if incidents_per_day is None:
+            detector = fit_labelled(sample.batch, scorer, rate, seed, n_jobs, progress)
+        else:
             from flowmoth.pipeline.baseline import fit_budget
 
-            detector = fit_budget(detector, parts.calibration, incidents_per_day, tally)
-    if shortfall := detector.calibration.shortfall():
-        tally.warn(shortfall)
+            split = hold_out(sample.batch, seed)
+            detector = fit_labelled(split.fit, scorer, rate, seed, n_jobs, progress)
+            normal = split.held.take(~skip_labelled_attacks(split.held, Tally()))
+            detector = fit_budget(detector, normal, incidents_per_day, tally)
+    _note_threshold(detector, tally)
     record |= {
         "label": options.label,
         "normal_labels": list(options.normal_labels),
@@ -90,6 +103,19 @@ def train(
     }
     progress("Done", 1.0)
     return replace(detector, provenance=record | detector.provenance)
+
+
+def _note_threshold(detector: Detector, tally: Tally) -> None:
+    record = detector.provenance
+    if "split" in record:
+        tally.note(f"the threshold is set on held-out rows, with {record['split']} kept whole")
+    if count := record.get("mislabelled"):
+        tally.note(
+            f"{counted(count, 'row')} labelled normal scored like attacks, "
+            "and did not help to set the threshold"
+        )
+    if shortfall := detector.calibration.shortfall():
+        tally.warn(shortfall)
 
 
 def _check_classes(sample: Sample, label: str | None) -> None:

@@ -98,3 +98,27 @@ def test_a_guessed_label_is_named_and_a_measurement_is_not_taken_for_one(read, t
     assert (batch.spec.names, batch.labels) == (["x", "y"], None)
     assert read(points.with_columns(pl.col("y").round()).write_csv()).spec.names == ["x"]
     assert "'y' is taken for the label, and so is no feature" in tally.notes
+
+
+@pytest.mark.parametrize(
+    ("name", "rising", "kept"),
+    [
+        ("id.orig_p", None, False),
+        ("id.resp_p", None, True),
+        ("t", "clock", False),
+        ("sec", "whole seconds", False),
+        ("rel", "clock", False),
+        ("dur", "sorted measurement", True),
+    ],
+)
+def test_zeeks_source_port_and_a_clock_with_a_short_name_are_left_out(read, name, rising, kept):
+    rng = np.random.default_rng(0)
+    clock = rng.exponential(0.2, 400).cumsum()
+    values = {
+        None: rng.integers(1024, 65_536, 400),
+        "clock": clock,
+        "whole seconds": clock.round(),
+        "sorted measurement": np.sort(rng.lognormal(size=400)),
+    }[rising]
+    table = pl.DataFrame({"size": rng.random(400), name: values})
+    assert (name in read(table.write_csv()).spec.names) == kept

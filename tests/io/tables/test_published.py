@@ -65,6 +65,18 @@ def test_cic_releases_serve_one_model(read):
     assert read(abbreviated, spec=batch.spec).features.row(0) == (9, 20, 1, 2, 3, 4, 5, 6)
 
 
+@pytest.mark.parametrize(
+    ("others", "duration"), [([], "0.25"), (["payload avg", "fwd window", "entropy"], "3")]
+)
+def test_a_table_that_borrows_names_of_cic_keeps_its_labels_and_units(read, others, duration):
+    stats = [f"{side}_iat.{stat}" for side in ("fwd", "bwd") for stat in ("min", "std", "max")]
+    header = ",".join(["flow_duration", *stats, *others, "label"])
+    row = ",".join([duration, *"1" * (6 + len(others))])
+    batch = read(f"{header}\n{row},normal\n{row},DOS_SYN_Hping\n")
+    assert batch.families.to_list() == ["normal", "DOS_SYN_Hping"]
+    assert {feature.unit for feature in batch.spec.features} == {""}
+
+
 def test_netflow_keeps_only_its_detailed_label(read):
     names = ["L4_DST_PORT", "L7_PROTO", "IN_BYTES", "OUT_BYTES", "IN_PKTS", "TCP_FLAGS"]
     header = ",".join(["IPV4_SRC_ADDR", "L4_SRC_PORT", *names, "Label", "Attack"])

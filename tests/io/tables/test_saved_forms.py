@@ -271,3 +271,11 @@ def test_joined_files_may_differ_in_case_but_not_in_order(read):
 def test_libsvm_rows_are_not_taken_for_categories(read):
     with pytest.raises(ValueError, match="LIBSVM"):
         read("+1 1:0.5 2:0.25\n-1 1:0.75 2:1e-3\n")
+
+
+@pytest.mark.parametrize("above", [30, 400])
+def test_a_header_among_the_rows_is_never_a_row(read, above):
+    rows = [f"{n % 7}.5,{n % 11},{'DoS' if n % 3 else 'BENIGN'}\n" for n in range(600)]
+    rows.insert(above, "Seconds,Bytes,Label\n")
+    with pytest.raises(InputError, match=f"line {above + 1} holds column names"):
+        read("".join(rows))

@@ -8,7 +8,7 @@ import polars as pl
 from flowmoth.core.schema import name_key
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.io.labels import map_distinct
+from flowmoth.io.labels import listing, map_distinct
 from flowmoth.io.tables.table import Block, Table
 from flowmoth.io.text import one_spelling
 
@@ -19,6 +19,7 @@ _NO_NUMBER = _NO_CATEGORY | {
 }
 _PADDING = " \t\u00a0\u202f\u200b\"'"
 _LARGEST = 1e300  # numpy.nan_to_num writes infinity as the largest float
+_MOST_SUSPECTS = 1000
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MULTIPLES = {" K": 1e3, " M": 1e6, " G": 1e9}  # as nfdump shortens large counts
 _INFINITE = re.compile(r"(?i)[-+]?inf(inity)?")
@@ -116,8 +117,9 @@ class NumberReader:
             text = pl.col(pl.String)
             pointless = pl.when(~text.str.contains(".", literal=True))
             plain = cells.with_columns(pointless.then(text.str.replace(",", ".", literal=True)))
-        columns = []
-        for raw, values in zip(cells, plain.cast(pl.Float64, strict=False), strict=True):
+        columns, numbers = [], plain.cast(pl.Float64, strict=False)
+        self._refuse_header(cells, numbers, block)
+        for raw, values in zip(cells, numbers, strict=True):
             if values.null_count() > raw.null_count():
                 values = self._read_the_rest(raw, values, block)
             if not values.abs().sum() < _LARGEST:
@@ -125,6 +127,21 @@ class NumberReader:
             self._tally.add("repaired", "missing or infinite numbers", values.null_count())
             columns.append(values)
         return columns
+
+    def _refuse_header(self, cells: pl.DataFrame, numbers: pl.DataFrame, block: Block) -> None:
+        """Names among the rows, as after shuffling or joining files, would be learnt as a row."""
+        if cells.width < 2 or not all(column.has_nulls() for column in numbers):
+            return
+        unread = numbers.select(pl.all_horizontal(pl.all().is_null())).to_series()
+        filled = cells.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
+        for row in (unread & filled).arg_true().head(_MOST_SUSPECTS):
+            texts = [str(cell) for cell in cells.row(row)]
+            worded = not any(is_missing(text) or is_number(text) for text in texts)
+            if worded and len(set(texts)) > len(texts) / 2:
+                raise InputError(
+                    f"{self._table.place(block.lines[row])} holds column names among the rows "
+                    f"({listing(texts, 3)}): make it the first line, or remove it"
+                )
 
     def _decide_mark(self, cells: pl.DataFrame, block: Block) -> str | None:
         texts = [column for column in cells if column.dtype == pl.String]

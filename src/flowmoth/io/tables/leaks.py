@@ -20,7 +20,9 @@ _BY_NAME = {
     r"unnamed: \d+|index|idx|row|row ?(num|number|no)|no\.?|#|index level \d+": ROW_NUMBER,
     r"((flow|row|record|sample|session|event|conn|connection) ?)?(id|uid|uuid|guid)": IDENTIFIER,
     rf"{_END} ?{_ADDRESS}( (dec|int|num))?|{_ADDRESS} {_END}|[sd]addr|ip addr(ess)?": ADDRESS,
-    r"(src|source) ?port|sport": SOURCE_PORT,
+    r"((l4|tcp|udp)[ .]?)?(src|source|orig|client)[ .]?(port|pt)": SOURCE_PORT,
+    r"(id[ .])?orig p|sport": SOURCE_PORT,
+    r"(id[ .])?(orig|resp) h": ADDRESS,
     r"ts|time ?stamp|date|date ?time|(start|end) ?time|[sl]time|(first|last) ?seen": TIME,
 }
 _BY_VALUE = {
@@ -28,6 +30,12 @@ _BY_VALUE = {
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}|\d\d?:\d\d)": TIME,
 }
 _LABEL_WORDS = re.compile(r"\b(label|class|attack|target|(sub)?category|cat|family|type|kind)\b")
+_CLOCK_WORDS = re.compile(
+    r"t|tm|t ?[0s]|[mun]?s(ecs?)?|seconds?|minutes?|clock|ticks?|epoch|stamp|when|at|start|begin"
+    r"|elapsed|uptime|offset|.*time.*"
+)
+_SHORT_NAME = re.compile(r"(?i)(?![xyz]$)[a-z]{1,3}")
+_FEWEST_TICKS = 30
 _EPOCH_SECONDS = (9e8, 4e9)  # 1998 to 2096
 
 
@@ -61,8 +69,9 @@ def by_numbers(run: pl.Series, has_header: bool) -> str | None:
     distinct = len(np.unique(values))
     if _is_clock(name, values, rising, distinct):
         return TIME
+    clock = TIME if _ticks(name, values) else None
     if (values != np.round(values)).any() or distinct < 0.9 * len(values):
-        return None
+        return clock
     shuffled = distinct == len(values) == values.max() - values.min() + 1 and values.min() in (0, 1)
     counting = np.mean(steps > 0) > 0.95 and np.median(steps) <= _WIDEST_ROW_STEP
     first_and_unnamed = name == numbered(0)
@@ -70,7 +79,7 @@ def by_numbers(run: pl.Series, has_header: bool) -> str | None:
     if shuffled or counting or (first_and_unnamed and has_header):
         return ROW_NUMBER
     named_id = re.search(r"(?i:[ _.]id)$|[a-z](ID|Id)$", name)
-    return IDENTIFIER if named_id or (first_and_unnamed and rising > 0.7) else None
+    return IDENTIFIER if named_id or (first_and_unnamed and rising > 0.7) else clock
 
 
 def _is_clock(name: str, values: np.ndarray, rising: float, distinct: int) -> bool:
@@ -83,6 +92,21 @@ def _is_clock(name: str, values: np.ndarray, rising: float, distinct: int) -> bo
         low < values.min() / per_second < values.max() / per_second < high
         for per_second in (1, 1e3, 1e6, 1e9)
     )
+
+
+def _ticks(name: str, values: np.ndarray) -> bool:
+    """Whether a column rises as a clock does, under a clock's name or one too short to tell.
+
+    A table may also be sorted by a measurement, but that seldom rises at a steady pace.
+    """
+    worded = _CLOCK_WORDS.fullmatch(label_name(name))
+    steps = np.diff(values)
+    if not (worded or _SHORT_NAME.fullmatch(name)) or np.count_nonzero(steps) < _FEWEST_TICKS:
+        return False
+    forward = np.mean(steps[steps != 0] > 0) > 0.98
+    with np.errstate(all="ignore"):
+        pace = np.corrcoef(values, np.arange(len(values)))[0, 1]
+    return bool(forward or pace > 0.99) if worded else bool(forward and pace > 0.99)
 
 
 def restating(columns: pl.DataFrame, labels: pl.Series, normal: pl.Series) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from flowmoth.core.schema import Feature, name_key
+from flowmoth.io.tables.cells import parse_number
 from flowmoth.io.tables.table import Row, Table
 
 ADDRESS = "addresses"
@@ -198,6 +199,42 @@ CIC = Published(
     },
     key=_cic_key,
 )
+_CIC_COLUMNS = """
+    dst port, protocol, icmp code, icmp type, flow duration, total tcp flow time, down up ratio,
+    flow bytes s, flow packets s, {side} packets s, total {side} packets, total length {side}
+    packets, {side} packet length {measure}, packet length {measure}, flow iat {measure}, {side} iat
+    {measure}, active {measure}, idle {measure}, {side} psh flags, {side} urg flags, {side} rst
+    flags, {side} header length, fin flag count, syn flag count, rst flag count, psh flag count, ack
+    flag count, urg flag count, cwr flag count, ece flag count, avg packet size, {side} seg size
+    avg, {side} seg size min, {side} bytes bulk avg, {side} packets bulk avg, {side} bulk rate avg,
+    subflow {side} packets, subflow {side} bytes, {side} init win bytes, {side} act data packets
+"""
+_CIC_KEYS = frozenset(
+    _cic_key(name.format(side=side, measure=measure))
+    for name in _CIC_COLUMNS.split(",")
+    for side in ("fwd", "bwd")
+    for measure in ("min", "max", "mean", "std", "total", "variance")
+)
+_CIC_WHOLE_MICROSECONDS = "duration flow|.*iat (max|min|total)"
+_MOST_OF_CIC = 60
+
+
+def _is_cic(table: Table) -> bool:
+    """Other flow meters borrow CICFlowMeter's names, but neither its units nor its labels."""
+    keys = [_cic_key(name) for name in table.columns]
+    named = zip(table.columns, keys, strict=True)
+    own = sum(key in _CIC_KEYS or bool(CIC.why_left_out(name)) for name, key in named)
+    if own < min(0.85 * len(keys), _MOST_OF_CIC):
+        return False
+    times = [at for at, key in enumerate(keys) if re.fullmatch(_CIC_WHOLE_MICROSECONDS, key)]
+    cells = [row[at] for row in table.sample_rows() for at in times if at < len(row)]
+    return not any(map(_is_fraction, cells))
+
+
+def _is_fraction(cell: str) -> bool:
+    readings = [number for mark in ".," if (number := parse_number(cell, mark)) is not None]
+    return bool(readings) and all(number % 1 > 0 for number in readings)
+
 
 NETFLOW = Published(
     "NetFlow features",
@@ -232,7 +269,8 @@ def recognise(table: Table) -> tuple[Table, Published | None]:
         if sum(bool(re.fullmatch(published.signature, key)) for key in keys) >= _MIN_KNOWN_COLUMNS:
             if published is KDD and keys[:41] == list(map(name_key, KDD_COLUMNS[:41])):
                 return _with_kdd_ending(table), KDD
-            return table, published
+            if published is not CIC or _is_cic(table):
+                return table, published
     return table, None
 
 

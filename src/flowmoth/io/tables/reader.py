@@ -50,9 +50,9 @@ def frame_batch(frame: Any, options: ReadOptions, tally: Tally) -> Batch:
 
 def model_features(frame: pl.DataFrame, spec: FeatureSpec) -> pl.DataFrame:
     """A model's features from every row of a data frame, read by the same rules as a file."""
-    columns = Columns.of(open_frame(frame))
+    columns = Columns(open_frame(frame), None)
     if not set(spec.names) <= set(columns.names):
-        columns = columns.lined_up(spec, None, Tally())
+        columns = Columns.of(columns.table).lined_up(spec, None, Tally())
     reader = _FeatureReader(columns, spec, Tally())
     types = {f.name: pl.String if f.kind == "category" else pl.Float64 for f in spec.features}
     blocks = map(reader.read, columns.table.blocks(Tally()))

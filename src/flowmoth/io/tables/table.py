@@ -50,6 +50,14 @@ class Table:
         """Whether the columns have only the names given to those of a file without a header."""
         return all(re.fullmatch(r"(column[ _])?\d+", name) for name in self.columns[1:])
 
+    def sample_rows(self) -> Sequence[Row]:
+        """`first_rows`, or where there are none, a few rows read for the purpose."""
+        if self.first_rows:
+            return self.first_rows
+        for block in self.blocks(Tally()):
+            return list(map(list, block.cells.head(20).cast(pl.String).fill_null("").rows()))
+        return []
+
     def place(self, line: int) -> str:
         return f"{self.name}, {self.line_word} {line}"
 

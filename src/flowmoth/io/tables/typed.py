@@ -11,7 +11,7 @@ from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.formats import parquet_schema
 from flowmoth.io.sources import Source
-from flowmoth.io.tables.table import BLOCK_CELLS, Block, Row, Table, column_names
+from flowmoth.io.tables.table import BLOCK_CELLS, Block, Table, column_names
 
 
 def open_parquet(source: Source) -> Table:
@@ -89,13 +89,7 @@ def _table(
     declared = (i for i, dtype in enumerate(schema.values()) if dtype in (pl.Categorical, pl.Enum))
     columns = column_names(schema, name)
     table = Table(name, columns, blocks, categories=frozenset(declared), line_word="row")
-    return replace(table, first_rows=_first_rows(table)) if table.is_numbered else table
-
-
-def _first_rows(table: Table) -> list[Row]:
-    for block in table.blocks(Tally()):
-        return list(map(list, block.cells.head(20).cast(pl.String).fill_null("").rows()))
-    return []
+    return replace(table, first_rows=table.sample_rows()) if table.is_numbered else table
 
 
 def _plain(column: pl.Series) -> pl.Series:

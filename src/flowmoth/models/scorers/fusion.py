@@ -1,11 +1,15 @@
 """Several scorers as one: a weighted sum of their scores, and a vote on the family."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from flowmoth.models.scorers.neighbors.reference import Reference
 from flowmoth.models.scorers.protocol import Rows, Scorer, Scores
+
+_MOST_COMPARED_ROWS = 12_000
+_PLAIN_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,17 @@ class Fusion:
         recognised = (shares.sum(axis=2, keepdims=True) > 0).all(axis=0)
         return np.tensordot([m.votes for m in self.members], shares, axes=1) * recognised
 
-    def gains(self, rows: Rows, answers: list[Scores], others: np.ndarray) -> np.ndarray:
-        """About how far each score would fall if one feature took its encoded value in `others`."""
-        answered = zip(self.members, answers, strict=True)
-        parts = [m.weight * m.scorer.gains(rows, own, others) for m, own in answered if m.weight]
-        return np.sum(parts, axis=0)
+    @cached_property
+    def plainly_normal(self) -> Reference:
+        """The normal rows with which an alert is compared.
+
+        Those nearest to an attack are often the ones that look like attacks themselves, and would
+        clear nothing. So where attacks are known, the highest scoring ones are left out.
+        """
+        normal, *attacks = self.references
+        if not attacks:
+            return normal
+        some = slice(None, None, len(normal.values) // _MOST_COMPARED_ROWS + 1)
+        scores = self.scores(Rows.without_frame(normal.values[some], normal.encoded[some]), 1)
+        plain = scores <= np.quantile(scores, _PLAIN_SHARE)
+        return Reference(normal.encoder, normal.values[some][plain], normal.weights)

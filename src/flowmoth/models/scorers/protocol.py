@@ -1,6 +1,6 @@
 """What a scorer is given, and what it must answer."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -29,6 +29,11 @@ class Rows:
         values = encoder.values(frame)
         return Rows(frame, values, encoder.scale(values))
 
+    @staticmethod
+    def without_frame(values: np.ndarray, encoded: np.ndarray) -> "Rows":
+        """For a model that keeps training rows. Only rules read the frame, and they keep none."""
+        return Rows(pl.DataFrame(), values, encoded)
+
     def __len__(self) -> int:
         return len(self.encoded)
 
@@ -38,7 +43,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """Labelled rows for fitting a scorer. Calibration rows are never among them."""
+    """Labelled rows for fitting a scorer."""
 
     encoder: Encoder
     families: tuple[str, ...]
@@ -49,6 +54,16 @@ class TrainingRows:
     """Rows that no search may see. A small table can leave this empty, or without some class."""
     validation_classes: np.ndarray
     false_alarm_rate: float
+
+    def split(self, fit: np.ndarray, validation: np.ndarray) -> "TrainingRows":
+        """The rows that fit, divided anew."""
+        return replace(
+            self,
+            fit=self.fit.take(fit),
+            fit_classes=self.fit_classes[fit],
+            validation=self.fit.take(validation),
+            validation_classes=self.fit_classes[validation],
+        )
 
 
 @dataclass(frozen=True)
@@ -118,8 +133,11 @@ class Scorer(Protocol):
         """The training rows that it keeps, if any: the normal rows, then the attack rows."""
         return ()
 
-    def gains(self, rows: Rows, scores: Scores, others: np.ndarray) -> np.ndarray:
-        """About how far each score would fall if one feature took its encoded value in `others`."""
+    def gains(self, rows: Rows, others: np.ndarray) -> np.ndarray:
+        """About how far each score would fall if one feature took its value in `others`.
+
+        Those are encoded rows that are plainly normal, one for each row.
+        """
         return np.zeros(others.shape)
 
     def explain(self, rows: Rows, scores: Scores) -> pl.DataFrame:

@@ -31,6 +31,7 @@ def write_evaluation(
         incidents=words.as_incidents(result),
         curve=_trade_off(result),
         precision=words.precision_by_attack_rate(result),
+        all_figures=words.all_figures(result),
         families=words.by_family(result),
         unseen=words.unseen_types(result),
         verdicts=verdicts,

@@ -26,10 +26,10 @@ def normal_reference(
     return Reference(encoder, rows.values[np.sort(kept)], weights / weights.sum())
 
 
-def without_remotest(
+def remotest(
     rows: Rows, categorical: np.ndarray, share: float, rng: np.random.Generator, n_jobs: int | None
-) -> Rows:
-    """The rows without this share of them that lie farthest from the crowd.
+) -> np.ndarray:
+    """Which rows, at most this share of them, lie farthest from the crowd.
 
     An attack hidden among them would be its own nearest neighbour, so it looks past small groups.
     """
@@ -37,9 +37,7 @@ def without_remotest(
     k = 1 + int(_SMALLEST_CROWD * len(sample))
     index = NeighborIndex(sample, categorical)
     distances = index.query(rows.encoded, k, metric=METRIC, n_jobs=n_jobs)[0][:, -1]
-    return rows.take(
-        np.flatnonzero(distances <= np.quantile(distances, 1 - share, method="higher"))
-    )
+    return distances > np.quantile(distances, 1 - share, method="higher")
 
 
 def labelled_scorer(training: TrainingRows, weights: np.ndarray, seed: int) -> NeighborScorer:

@@ -76,19 +76,11 @@ class NeighborScorer(Scorer):
         votes = np.einsum("rk,rkf->rf", closeness, self.attacks.votes[nearest])
         return votes / np.maximum(votes.sum(axis=1, keepdims=True), 1e-30)
 
-    def gains(self, rows: Rows, scores: Scores, others: np.ndarray) -> np.ndarray:
-        """Each step towards a normal row is taken to be as long a step away from the attacks."""
-        gaps = self.normal.encoder.gaps(rows.encoded, others)
-
-        def log_step(side: str, weights: np.ndarray) -> np.ndarray:
-            distance = scores.evidence[side].mean(axis=1, keepdims=True) + self.contrast.resolution
-            return np.log1p(gaps * weights / distance)
-
-        gains = log_step("to_normal", self.normal.weights)
-        if self.attacks is None:
-            return gains
-        away = log_step("to_attack", self.attacks.reference.weights)
-        return gains + self.contrast.attack_power * away
+    def gains(self, rows: Rows, others: np.ndarray) -> np.ndarray:
+        """Each feature's share of the distance, taken as a step away from the attacks too."""
+        parts = self.normal.encoder.gaps(rows.encoded, others) * self.normal.weights
+        shares = parts / (parts.sum(axis=1, keepdims=True) + self.contrast.resolution)
+        return shares if self.attacks is None else shares * (1 + self.contrast.attack_power)
 
     def explain(self, rows: Rows, scores: Scores) -> pl.DataFrame:
         """One reason for each row: how far the nearest training rows are, and what they are."""

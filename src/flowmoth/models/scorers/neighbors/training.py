@@ -1,13 +1,12 @@
 """Training the neighbour scorer: a search, and a check of its result on rows it never saw."""
 
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from flowmoth.core.sampling import fair_sample
 from flowmoth.core.tally import Progress
 from flowmoth.models.scorers.neighbors.references import labelled_scorer
-from flowmoth.models.scorers.neighbors.scorer import NeighborScorer
 from flowmoth.models.scorers.neighbors.search import (
     SIZE_PENALTY,
     Found,
@@ -49,21 +48,20 @@ def search_weights(
     )
 
 
-def validated_scorer(
+def validated_weights(
     training: TrainingRows, found: Found | None, seed: int, n_jobs: int | None
-) -> NeighborScorer:
-    """The scorer that misses the fewest validation attacks: the swarm's, or the plain one."""
+) -> tuple[np.ndarray, dict[str, Any] | None]:
+    """The weights that miss the fewest validation attacks, and the record of the search."""
     equal = np.ones(len(training.encoder.spec.features))
     if found is None:
-        return labelled_scorer(training, equal, seed)
+        return equal, None
     classes = training.validation_classes
     checked = fair_sample(classes, _MOST_VALIDATION_ROWS, np.random.default_rng(seed))
     rows, is_attack = training.validation.take(checked), classes[checked] > 0
     candidates = {EQUAL: equal, WEIGHTED: found.weights, MASKED: found.weights * found.mask}
-    scorers, losses = {}, {}
+    losses = {}
     for name, weights in candidates.items():
-        scorers[name] = labelled_scorer(training, weights, seed)
-        scores = scorers[name].score(rows, n_jobs).score
+        scores = labelled_scorer(training, weights, seed).score(rows, n_jobs).score
         missed = missed_share(scores[~is_attack], scores[is_attack], training.false_alarm_rate)
         losses[name] = missed + SIZE_PENALTY * float(np.mean(weights > 0))
     kept = min(losses, key=losses.__getitem__)
@@ -74,4 +72,4 @@ def validated_scorer(
         "weight_curves": [run.history.tolist() for run in found.weight_runs],
         "frequencies": np.mean([run.position for run in found.mask_runs], axis=0).tolist(),
     }
-    return replace(scorers[kept], search=record)
+    return candidates[kept], record

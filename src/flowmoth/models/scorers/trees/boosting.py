@@ -16,11 +16,11 @@ _GRADIENT, _CURVATURE, _ROWS = 0, 1, 2
 
 @dataclass(frozen=True)
 class BoostingSettings:
-    n_trees: int = 150
-    learning_rate: float = 0.1
+    n_trees: int = 100
+    learning_rate: float = 0.15
     min_leaf_rows: int = 20
     ridge: float = 0.05
-    feature_share: float = 1.0
+    feature_share: float = 0.7
     """Share of the features that each tree may use."""
     rows_per_tree: int = 12_000
     """Each tree sees about this many rows, the worst predicted most often."""
@@ -65,7 +65,10 @@ def boost(
     settings: BoostingSettings,
     rng: np.random.Generator,
 ) -> tuple[Forest, np.ndarray]:
-    """Trees whose sum is the log odds of `positive`, and the loss that each feature removed."""
+    """Trees whose sum is the log odds of `positive`, and the loss that each feature removed.
+
+    A row of no weight is never drawn.
+    """
     n_rows, n_features = rows.bins.shape
     n_columns = min(n_features, max(3, round(settings.feature_share * n_features)))
     # In a tiny table even a leaf of one row says something.
@@ -88,7 +91,7 @@ def _sample_by_gradient(
     gradient: np.ndarray, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows drawn by the size of their gradient, with the weights that undo the bias."""
-    pull = np.sqrt(np.abs(gradient)) + 1e-12
+    pull = np.sqrt(np.abs(gradient))
     chance = np.minimum(1, pull * size / pull.sum())
     sample = np.flatnonzero(rng.random(len(gradient)) < chance)
     return sample, 1 / chance[sample]

@@ -1,7 +1,7 @@
 """Additive decision trees as flat arrays: their sum, and each feature's part in it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -73,6 +73,12 @@ class Forest:
     def join(forests: Sequence["Forest"]) -> "Forest":
         parts = zip(*(vars(forest).values() for forest in forests), strict=True)
         return Forest(*map(np.concatenate, parts))
+
+    @staticmethod
+    def mean(forests: Sequence["Forest"]) -> "Forest":
+        """One forest whose sum is the mean of theirs."""
+        joined, share = Forest.join(forests), np.float32(1 / len(forests))
+        return replace(joined, steps=joined.steps * share, values=joined.values * share)
 
     def predict(self, encoded: np.ndarray) -> np.ndarray:
         """The sum over trees for each row of a float32 array (rows, features)."""

@@ -37,8 +37,8 @@ class TreeScorer(Scorer):
         blocks = to_blocks(encoded)
         return np.column_stack([forest.sums(blocks) for forest in self.namers])[: len(encoded)]
 
-    def gains(self, rows: Rows, scores: Scores, others: np.ndarray) -> np.ndarray:
-        return self.forest.contributions(rows.encoded) - self.forest.contributions(others)
+    def gains(self, rows: Rows, others: np.ndarray) -> np.ndarray:
+        return self.forest.contributions(rows.encoded)
 
     def describe(self, threshold: float) -> dict[str, Any]:
         weights = zip(self.encoder.spec.names, self.importances.tolist(), strict=True)

@@ -1,5 +1,7 @@
 """Training the tree scorer."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from flowmoth.core.parallel import map_threads
@@ -20,13 +22,30 @@ _NAMING = BoostingSettings(
 _MOST_NAMING_ROWS = 30_000
 
 
-def fit_tree_scorer(training: TrainingRows, seed: int, n_jobs: int | None) -> TreeScorer:
-    encoder, encoded, classes = training.encoder, training.fit.encoded, training.fit_classes
-    rng = np.random.default_rng(seed)
-    rows = BinnedRows.of(encoded, encoder.categorical)
-    forest, gains = boost(rows, classes > 0, _row_weights(classes), BoostingSettings(), rng)
-    importances = gains / max(gains.sum(), 1e-30)
-    return TreeScorer(encoder, forest, _fit_namers(training, seed, n_jobs), importances)
+def grow_forests(
+    training: TrainingRows, samples: Sequence[np.ndarray], seed: int, n_jobs: int | None
+) -> list[tuple[Forest, np.ndarray]]:
+    """A forest on each sample of the rows that fit, with each feature's share of its gain."""
+    classes = training.fit_classes
+    rows = BinnedRows.of(training.fit.encoded, training.encoder.categorical)
+
+    def grow(number: int) -> tuple[Forest, np.ndarray]:
+        weights = np.zeros(len(classes))
+        weights[samples[number]] = _row_weights(classes[samples[number]])
+        rng = np.random.default_rng([seed, number])
+        forest, gains = boost(rows, classes > 0, weights, BoostingSettings(), rng)
+        return forest, gains / max(gains.sum(), 1e-30)
+
+    return list(map_threads(grow, range(len(samples)), n_jobs))
+
+
+def tree_scorer(
+    training: TrainingRows, grown: list[tuple[Forest, np.ndarray]], seed: int, n_jobs: int | None
+) -> TreeScorer:
+    """The mean of these forests, with trees that name the family."""
+    forests, importances = zip(*grown, strict=True)
+    namers = _fit_namers(training, seed, n_jobs)
+    return TreeScorer(training.encoder, Forest.mean(forests), namers, np.mean(importances, axis=0))
 
 
 def _fit_namers(training: TrainingRows, seed: int, n_jobs: int | None) -> tuple[Forest, ...]:
