@@ -9,7 +9,7 @@ def test_demo(flowmoth, demo, monkeypatch):
     assert "simulated" in text.splitlines()[0]
     found = sorted(re.findall(r"^\d+\. (.+?)  ", incidents, re.MULTILINE))
     assert found == ["beacon", "flood", "host sweep", "password guessing", "port scan"]
-    assert re.search(r"p-value .*\n  - .*normal rows", alerts)
+    assert re.search(r"p-value .*\n  - .*similar\s+normal\s+row", alerts)
     assert Path("flowmoth-demo.html").read_text() == "mine"
     assert "simulated" in Path("flowmoth-demo-2.html").read_text()
     suggested = re.findall(r"^    flowmoth (.*)", alerts, re.MULTILINE)

@@ -17,7 +17,8 @@ def calibrate(
 ) -> None:
     """Set a model's threshold again, on your own normal traffic.
 
-    Rows labelled as attacks are left out. With no rate or budget given, the model's own is kept.
+    Rows labelled as attacks show how much detection is left. With no rate or budget given, the
+    model's own is kept.
 
     \b
     Examples:
