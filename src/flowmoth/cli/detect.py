@@ -43,7 +43,7 @@ def detect(
     output_format: Annotated[
         DetectFormat,
         typer.Option(
-            "--format", help="Text, JSON lines, CSV, Suricata EVE alerts or Elastic Common Schema."
+            "--format", help="Text, JSON lines, CSV for a table, Suricata EVE or Elastic ECS."
         ),
     ] = DetectFormat.TEXT,
     quiet: options.Quiet = False,

@@ -44,7 +44,7 @@ class Printer:
     """By default text opens with the hosts, and the other formats have a line an incident."""
 
     def __post_init__(self) -> None:
-        if self.by == "host" and self.output_format not in ("text", "json", "csv"):
+        if self.by == "host" and self.output_format not in ("text", "json"):
             raise InputError(
                 f"--format {self.output_format} has an event for each incident; "
                 "for --by host use --format json"
@@ -53,6 +53,8 @@ class Printer:
     def print(self, found: Results) -> None:
         if found.kind == "table" and self.detector is not None:
             self._verdicts(found, self.detector)
+        elif self.output_format == "csv":
+            raise InputError("--format csv is for a table; for traffic use --format json")
         elif found.live:
             self._as_they_come(found)
             self._sum_up(found.overview(), recap_view)
