@@ -1,5 +1,10 @@
-"""Models of simulated traffic, as format 1 stored them. Never write these files again."""
+"""Models of simulated traffic and made-up tables, as each format stored them.
 
+Never write these files again.
+"""
+
+import json
+import zipfile
 from pathlib import Path
 
 import polars as pl
@@ -7,19 +12,29 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import flowmoth
+from flowmoth.models.container import FORMAT_VERSION
 from flowmoth.models.fitting import SCORER_NAMES
 from flowmoth.simulate.network import simulate_connections
 
 FOLDER = Path(__file__).parent / "format-1"
 
 
-@pytest.mark.parametrize("name", [*SCORER_NAMES, "baseline"])
-def test_a_stored_model_gives_the_verdicts_that_it_gave(name):
-    detector = flowmoth.Detector.load(FOLDER / f"{name}.model")
-    verdicts = detector.verdicts(pl.read_csv(FOLDER / "rows.csv"), reasons=True)
-    expected = pl.read_csv(FOLDER / "verdicts.csv").filter(model=name).drop("model")
-    assert_frame_equal(verdicts.drop("reasons"), expected, abs_tol=1e-4)
-    assert verdicts.filter("alert")["reasons"].list.len().min() > 0
+STORED = [
+    *(FOLDER / f"{name}.model" for name in (*SCORER_NAMES, "baseline")),
+    *(FOLDER.with_name("format-2") / f"{name}.model" for name in ("fused", "rules", "rule-file")),
+]
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_stored_model_gives_the_verdicts_that_it_gave_also_once_saved_anew(path, tmp_path):
+    flowmoth.Detector.load(path).save(tmp_path / "model")
+    with zipfile.ZipFile(tmp_path / "model") as archive:
+        assert json.loads(archive.read("manifest.json"))["version"] == FORMAT_VERSION
+    expected = pl.read_csv(path.with_name("verdicts.csv")).filter(model=path.stem).drop("model")
+    for detector in map(flowmoth.Detector.load, (path, tmp_path / "model")):
+        verdicts = detector.verdicts(pl.read_csv(path.with_name("rows.csv")), reasons=True)
+        assert_frame_equal(verdicts.drop("reasons"), expected, abs_tol=1e-4)
+        assert verdicts.filter("alert")["reasons"].list.len().min() > 0
 
 
 def test_a_stored_model_still_runs_on_traffic():
