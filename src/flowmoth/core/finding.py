@@ -31,6 +31,7 @@ _COLUMNS: dict[str, Any] = {
     "unexplained": pl.Float64,  # the factor in it that the exclusions left
     "severity": pl.Float64,
     "measures": pl.String,  # as JSON, what the behaviour words its reasons from
+    "likeness": pl.Float64,  # the measure by which nameless peers are joined
     "support": pl.String,  # the other families that lifted it over the threshold
     "log": pl.String,  # whose records it counts: conn, dns, ssh or alert
     "hour": pl.Int32,
@@ -135,8 +136,8 @@ class Behaviour:
     inbound_severity: float = 0.7
     group: tuple[str, ...] = ("host",)
     """The `GROUP_FIELDS` that an incident's findings share, beside family and direction."""
-    join_nameless: bool = False
-    """Whether a host's findings with three or more nameless peers are one incident."""
+    join_nameless: str = ""
+    """A measure. A host's nameless peers are one incident once three are alike in it."""
     idle: float = 3600.0
     """The pause, in seconds, that ends an incident."""
     yields_to: tuple[str, ...] = ()

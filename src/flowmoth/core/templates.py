@@ -16,6 +16,7 @@ _OPTIONAL = re.compile(r"\[([^\[\]]*)\]")
 INCIDENT_FIELDS = {
     "family": "the family",
     "peer": "the other end, or how many there are",
+    "with_peer": '"to" the peer, or "from" it if it called',
     "connections": "the number of connections, look-ups or alerts",
     "sources": "the number of sources",
     "targets": "the number of targets",

@@ -9,9 +9,10 @@ from flowmoth.core.finding import GROUP_FIELDS, Behaviour, Signature
 from flowmoth.core.schema import NORMAL
 from flowmoth.core.templates import INCIDENT_FIELDS, fields_in
 from flowmoth.detections.detection import Detection, Exclusion, Sign
-from flowmoth.detections.measures import TABLE_NAMES, measures_of
+from flowmoth.detections.measures import TABLE_NAMES, measures_of, rule_inputs
 from flowmoth.errors import ModelError
 from flowmoth.fuzzy import rulefile as read
+from flowmoth.fuzzy.inputs import NumberInput
 from flowmoth.fuzzy.rules import located, unknown
 
 VERSION = 1
@@ -38,6 +39,10 @@ def read_detection(
         borrowed = [shared[_one_of("exclusion", shared)(key)] for key in parts.get("unless", ())]
     own = read.read_each("exclusion", parts.get("exclusions", []), _exclusion)
     _check_wording(parts)
+    if "join_nameless" in parts:
+        numbers = [one.name for one in rule_inputs(parts["table"]) if isinstance(one, NumberInput)]
+        with located('"join_nameless"'):
+            _one_of("numeric measure", numbers)(parts["join_nameless"])
     needs, reasons = parts.get("needs", ()), parts.get("reasons", ())
     detection = Detection(name, parts["table"], needs, signs, (*borrowed, *own), reasons, telling)
     assert detection.rule_base  # which checks the rules against the table
@@ -144,7 +149,7 @@ _OPTIONAL: dict[str, Callable[[Any], Any]] = {
     "severity": _share,
     "inbound_severity": _share,
     "group": _some_of("field to group by", GROUP_FIELDS),
-    "join_nameless": read.as_flag,
+    "join_nameless": read.as_text,
     "idle": _duration,
     "yields_to": read.as_words,
     "techniques": read.as_words,

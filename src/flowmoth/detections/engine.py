@@ -78,6 +78,7 @@ def _findings(
             "confidence",
             "unexplained",
             "severity",
+            likeness=detection.behaviour.join_nameless or pl.lit(None),
             measures=pl.struct(
                 pl.exclude("subject", "confidence", "unexplained", "severity")
             ).struct.json_encode(),

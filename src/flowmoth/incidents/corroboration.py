@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from flowmoth.core.finding import HOST, IS_NOISE, OTHER_END, THRESHOLD
+from flowmoth.core.finding import HOST, NOISE_SEVERITY, OTHER_END, THRESHOLD
 from flowmoth.detections.engine import WEAK
 
 _SAME_PEER, _SAME_HOST = 0.6, 0.25
@@ -14,12 +14,12 @@ _CONFIDENCE, _UNEXPLAINED = pl.col("confidence"), pl.col("unexplained")
 def corroborated(findings: pl.DataFrame) -> pl.DataFrame:
     """The findings, with those lifted over the threshold that other kinds of evidence support.
 
-    Support adds to weak evidence, and never overrules an innocent explanation: an infected host
-    still polls its mail. Nor does a lead gain from what began long after it.
+    Support adds to weak evidence, and does not overrule an innocent explanation: an infected host
+    still polls its mail. Only a host that begins its own incidents just after it was reached does.
     """
     subjects = (
-        findings.filter(_CONFIDENCE >= WEAK, _UNEXPLAINED > THRESHOLD, ~IS_NOISE)
-        .filter(pl.col("direction") != "inbound", pl.col("severity") > WEAK)
+        findings.filter(_CONFIDENCE >= WEAK, pl.col("direction") != "inbound")
+        .filter(pl.col("severity") > NOISE_SEVERITY)
         .group_by("subject")
         .agg(
             pl.col("family", "confidence", "unexplained").first(),
@@ -32,15 +32,13 @@ def corroborated(findings: pl.DataFrame) -> pl.DataFrame:
     if weak.is_empty():
         return findings
     lifted = (
-        _support(weak, subjects)
+        _support(weak, subjects.filter(_UNEXPLAINED > THRESHOLD))
         .group_by("subject")
         .agg(
             doubt=(1 - pl.col("lent")).product(), lenders=pl.col("lender").sort().str.join(" and ")
         )
         .join(weak, "subject")
-        .with_columns(
-            lifted=(_UNEXPLAINED - (_UNEXPLAINED - _CONFIDENCE) * pl.col("doubt")).round(4)
-        )
+        .with_columns(lifted=(1 - (1 - _CONFIDENCE) * pl.col("doubt")).round(4))
         .filter(pl.col("lifted") >= THRESHOLD)
         .select("subject", "lifted", "lenders")
     )
@@ -56,16 +54,25 @@ def _support(weak: pl.DataFrame, subjects: pl.DataFrame) -> pl.DataFrame:
     others = subjects.select("host", "peer", "start", lender="family", lent="confidence")
     of_host = others.group_by("host", "lender").agg(pl.col("start").min(), pl.col("lent").max())
     of_pair = others.group_by("host", "peer", "lender").agg(pl.col("lent").max())
-    began, same_host = pl.col("start"), pl.col("lent") * _SAME_HOST
+    infected = (
+        others.filter(pl.col("lent") >= THRESHOLD)
+        .sort("start", "lender")
+        .unique("host", keep="first")
+    )
+    unexplained, later = (
+        weak.filter(_UNEXPLAINED > THRESHOLD),
+        pl.col("start_right") - pl.col("start"),
+    )
     cases = [
-        weak.join(of_pair, ["host", "peer"]).with_columns(pl.col("lent") * _SAME_PEER),
-        weak.join(of_host, "host")
-        .filter(pl.col("start_right") <= began + _NEAR_SECONDS)
-        .with_columns(same_host),
-        # The host that was reached went on to do something itself.
-        weak.join(of_host, left_on="peer", right_on="host")
-        .filter((pl.col("start_right") - began).is_between(0, _NEAR_SECONDS))
-        .with_columns(same_host),
+        unexplained.join(of_pair, ["host", "peer"]).with_columns(pl.col("lent") * _SAME_PEER),
+        # A lead gains nothing from what began long after it.
+        unexplained.join(of_host, "host")
+        .filter(later <= _NEAR_SECONDS)
+        .with_columns(pl.col("lent") * _SAME_HOST),
+        weak.filter(pl.col("host").is_in(infected["host"].implode()))
+        .join(infected, left_on="peer", right_on="host")
+        .filter(later.is_between(0, _NEAR_SECONDS))
+        .with_columns(pl.col("lent") * _SAME_PEER),
     ]
     lent = pl.concat(case.select("subject", "family", "lender", "lent") for case in cases)
     return (

@@ -15,6 +15,9 @@ from flowmoth.core.finding import (
 )
 
 _FEWEST_NAMELESS_PEERS = 3
+_MOSTLY = 0.9
+_ALIKE = 1.25
+_LEAD_IN_SECONDS = 3600
 _MOST_OUTSIDERS_APART = 4
 _RECORDS = pl.struct(
     "log", "hour", "source", "target", "port", "proto", "claimed", "empty", "query"
@@ -35,15 +38,14 @@ def group(findings: pl.DataFrame, behaviours: Behaviours) -> pl.DataFrame:
     rows = rows.with_columns(
         key=_by_behaviour(behaviours, _key, pl.String),
         idle=_by_behaviour(behaviours, lambda one: pl.lit(one.idle), pl.Float64),
-        joins=_by_behaviour(behaviours, lambda one: pl.lit(one.join_nameless), pl.Boolean),
     )
-    rows = rows.with_columns(key=_with_crowds_joined()).with_columns(
+    rows = _with_nameless_joined(rows.with_columns(key=_crowd_key())).with_columns(
         key=pl.concat_str("family", "direction", "noise", "key", separator="|")
     )
     rows = rows.with_columns(pl.col("idle").max().over("key")).sort("key", "start")
     pause = pl.col("start") - pl.col("end").cum_max().shift().over("key")
     begins = (pause > pl.col("idle")).fill_null(True)
-    return rows.with_columns(incident=begins.cum_sum()).drop("records", "joins")
+    return rows.with_columns(incident=begins.cum_sum()).drop("records")
 
 
 def _is(behaviour: Behaviour) -> pl.Expr:
@@ -63,14 +65,19 @@ def _key(behaviour: Behaviour) -> pl.Expr:
 
 
 def _without_yielding(rows: pl.DataFrame, behaviours: Behaviours) -> pl.DataFrame:
-    """Those that yield to all others go last, so that two of them never cancel out."""
+    """A verdict that yields most of its records yields them all.
+
+    Those that yield to all others go last, so that two of them never cancel out.
+    """
+    family, records = pl.col("family"), pl.col("records")
+    present = set(rows.select("detection", "family").unique().iter_rows())
     for one in sorted(behaviours.values(), key=lambda one: "*" in one.yields_to):
-        if one.yields_to and rows.height:
-            family = pl.col("family")
+        if one.yields_to and (one.name, one.family) in present:
             better = family != one.family if "*" in one.yields_to else family.is_in(one.yields_to)
-            rows = rows.filter(
-                ~(_is(one) & pl.col("records").is_in(pl.col("records").filter(better).implode()))
-            )
+            taken = records.is_in(records.filter(better).implode())
+            rows = rows.with_columns(taken=_is(one) & taken)
+            gone = pl.col("taken") | (pl.col("taken").mean().over("subject") > _MOSTLY)
+            rows = rows.filter(~gone).drop("taken")
     return rows
 
 
@@ -96,21 +103,33 @@ def _once_in_each_family(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([alone, best])
 
 
-def _with_crowds_joined() -> pl.Expr:
-    """Many outsiders' noise on one subnet is one incident. So are a host's many nameless peers."""
-    subnet = ("family", "direction", "noise", "subnet")
-    crowd = pl.col("noise") & (pl.col("source").n_unique().over(subnet) > _MOST_OUTSIDERS_APART)
-    nameless = (
-        pl.col("joins")
-        & pl.col("name").is_null()
-        & pl.col("direction").is_in(["outbound", "external"])
+def _crowd_key() -> pl.Expr:
+    """Many outsiders' noise on one subnet is one incident."""
+    sources = pl.col("source").n_unique().over("family", "direction", "noise", "subnet")
+    crowd = pl.col("noise") & (sources > _MOST_OUTSIDERS_APART)
+    return pl.when(crowd).then(pl.format("subnet|{}", "subnet")).otherwise(_KEY)
+
+
+def _with_nameless_joined(rows: pl.DataFrame) -> pl.DataFrame:
+    """A host that treats several nameless peers alike has one controller on changing addresses.
+
+    The other nameless peers that it takes up from then on join them too.
+    """
+    host, likeness = ("family", "source"), pl.col("likeness")
+    nameless = likeness.is_not_null() & pl.col("name").is_null()
+    nameless &= pl.col("direction").is_in(["outbound", "external"])
+    alike = (
+        rows.filter(nameless)
+        .group_by(*host, "peer", "likeness")
+        .agg(pl.col("start").min())
+        .sort(*host, "likeness")
+        .with_columns(
+            kind=(likeness > _ALIKE * likeness.shift().over(host)).fill_null(True).cum_sum()
+        )
     )
-    peers = pl.col("peer").filter(nameless)
+    peers = pl.col("peer")
     changing = (peers.n_unique() >= _FEWEST_NAMELESS_PEERS) | peers.is_null().any()
-    return (
-        pl.when(crowd)
-        .then(pl.format("subnet|{}", "subnet"))
-        .when(nameless & changing.over("family", "source"))
-        .then(pl.format("nameless|{}", "source"))
-        .otherwise(_KEY)
-    )
+    since = alike.filter(changing.over("kind")).group_by(host).agg(since=pl.col("start").min())
+    joins = nameless & (pl.col("start").min().over("subject") >= pl.col("since") - _LEAD_IN_SECONDS)
+    key = pl.when(joins).then(pl.format("nameless|{}", "source")).otherwise(_KEY)
+    return rows.join(since, host, "left").with_columns(key=key).drop("since")

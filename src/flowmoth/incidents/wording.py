@@ -50,6 +50,7 @@ def _fields(counts: Counts) -> dict[str, Any]:
     return {
         "family": counts["family"],
         "peer": _peer(counts),
+        "with_peer": f"{'from' if counts['direction'] == 'inbound' else 'to'} {_peer(counts)}",
         "connections": counts["connections"],
         "queries": counts["queries"],
         "domains": len(counts["names"]),

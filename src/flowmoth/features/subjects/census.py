@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import polars as pl
 
@@ -40,6 +41,12 @@ class Census:
     """Each DNS server (`target`) and `domain` that it was asked about."""
     services: pl.DataFrame
     """For each `target` and `port` that carried data, how many `hosts` used it."""
+
+    @cached_property
+    def own_domains(self) -> pl.Series:
+        """Domains that gave the address of a home server, as a Windows domain does."""
+        served = self.resolved.filter(pl.col("target").is_in(self.services["target"].implode()))
+        return served.filter(self.site.networks.holds_text(served["target"]))["domain"].unique()
 
     def serving(self, *ports: int) -> pl.Series:
         """The addresses that serve any of these ports, as one list."""

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from flowmoth.features.connection import port_role
 from flowmoth.features.names import known
 from flowmoth.features.names.domains import LOCAL, WELL_KNOWN
 from flowmoth.features.subjects.census import DNS_PORT
@@ -36,11 +37,13 @@ from flowmoth.features.subjects.table import (
 
 _KEY = ("source", "peer", "port", "proto")
 _FEWEST_CALLS = 6
+_SCHEDULE_SECONDS = 300
 _LONG_SECONDS = 1200
 _LEAST_UPLOAD = 500_000
 _DOMAINS_OF_A_RESOLVER = 5
 _CONNECTIONS, _ROLE, _PORT = pl.col("connections"), pl.col("role"), pl.col("port")
 _NO_CONVERSATION = ("broadcast", "notice", "reply", "traceroute")
+_LOOKUPS = ("look-ups", "look-ups, with no connections seen")
 _RECOGNISED = ("ssl", "http", "quic")
 
 _CHANNEL_MEASURES = (
@@ -106,19 +109,25 @@ def _calls(part: Part) -> Subjects | None:
     rows, calls, rhythms = (pl.concat(pair, how="diagonal") for pair in both)
     if rows.is_empty():
         return None
-    subjects = with_measures(
-        _measure(rows, part, pl.col("by").first()), rhythms, call_measures(calls)
+    same_port = pl.when(pl.len() >= 3).then(
+        1 - (pl.col("id.orig_p").n_unique() - 1) / (pl.len() - 1)
     )
-    subjects = _with_resolvers(subjects, part).join(_lost_peers(part), "source", "left")
-    return Subjects(
-        subjects.with_columns(
-            pl.col("lost_peers").fill_null(0),
-            waiting=(pl.col("call_duration") / pl.col("period")).clip(0, 1),
-            persistence=(pl.col("span") + 2 * pl.col("period"))
-            .truediv(pl.col("last_seen") - pl.col("start"))
-            .clip(0, 1),
-        ),
-        rows,
+    subjects = _measure(rows, part, pl.col("by").first(), same_port.alias("same_port"))
+    subjects = _with_resolvers(with_measures(subjects, rhythms, call_measures(calls)), part)
+    return Subjects(_with_habits(subjects, part), rows)
+
+
+def _with_habits(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
+    period, inbound = pl.col("period"), pl.col("direction") == "inbound"
+    last_seen = pl.when(inbound).then(part.census.period[1]).otherwise("last_seen")
+    rounds = period / _SCHEDULE_SECONDS
+    is_round = ((rounds / rounds.round() - 1).abs() <= 0.01) & (pl.col("jitter") <= 0.03)
+    is_tunnel = (pl.col("proto") == "udp") & (_PORT != DNS_PORT)
+    return subjects.join(_lost_peers(part), "source", "left").with_columns(
+        pl.col("lost_peers").fill_null(0),
+        persistence=((pl.col("span") + 2 * period) / (last_seen - pl.col("start"))).clip(0, 1),
+        timing=either(is_round, "a round schedule", "another timer"),
+        kept_alive=either(is_tunnel | (_ROLE == "web"), "as usual", "where few do"),
     )
 
 
@@ -152,7 +161,7 @@ def _lookups(part: Part, flows: pl.DataFrame) -> pl.DataFrame:
     return rows.join(part.hosts, "source").with_columns(
         **nothing,
         name="domain",
-        by=pl.lit("look-ups"),
+        by=either(pl.col("source").is_in(flows["source"].unique().implode()), *_LOOKUPS),
         role=pl.lit("other"),
         failed=_CONNECTIONS * pl.col("nxdomain"),
     )
@@ -162,7 +171,7 @@ def _with_resolvers(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
     """A DNS server is a resolver if it is a public one, answers for many domains, or is the only
     one that the host has.
     """
-    is_dns = (_PORT == DNS_PORT) & (pl.col("by") != "look-ups")
+    is_dns = (_PORT == DNS_PORT) & ~pl.col("by").is_in(_LOOKUPS)
     asked = (
         part.census.asked.group_by("target").len().filter(pl.col("len") >= _DOMAINS_OF_A_RESOLVER)
     )
@@ -189,7 +198,13 @@ def _long_connections(part: Part) -> Subjects | None:
     rows = _conversations(part).filter(pl.col("longest") >= _LONG_SECONDS, ~pl.col("empty"))
     if rows.is_empty():
         return None
-    rows = in_groups_of(rows, _KEY, pl.len() > 0)
+    # A sensor that joins a connection midway may take the server for the originator.
+    flipped = rows.rename({"id.orig_p": "id.resp_p", "id.resp_p": "id.orig_p"})
+    server_role = flipped.select(port_role(pl.lit(False), pl.lit(False))).to_series()
+    is_flipped = (_ROLE == "ephemeral") & (pl.col("id.orig_p") < _PORT)
+    rows = rows.with_columns(
+        subject_of(*_KEY), role=pl.when(is_flipped).then(server_role).otherwise(_ROLE)
+    )
     subjects = _measure(rows, part, pl.col("still_open").any())
     return Subjects(
         subjects.with_columns(state=either(pl.col("still_open"), "still open", "over")), rows
@@ -215,9 +230,11 @@ CHANNELS = Table(
         *_CHANNEL_MEASURES,
         *RHYTHM_MEASURES,
         *CALL_MEASURES,
-        category("by", "what the calls are", "connections", "changing addresses", "look-ups"),
+        category("by", "what the calls are", "connections", "changing addresses", *_LOOKUPS),
         category("server", "the peer", "a resolver", "no resolver"),
-        share("waiting", "the share of the period for which a call stays open"),
+        category("timing", "the rhythm", "a round schedule", "another timer"),
+        share("same_port", "the share of hours whose first call reuses a source port"),
+        category("kept_alive", "a keep-alive on this port", "as usual", "where few do"),
         share("persistence", "the share of the host's time since the first call that they cover"),
         count("lost_peers", "the number of uncommon ports on which the host failed", "ports"),
     ),

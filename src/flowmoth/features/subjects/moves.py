@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from flowmoth.features.rollups.calls import call_received, call_sent
 from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.features.subjects.census import DIRECTORY_PORTS
 from flowmoth.features.subjects.part import Part
@@ -24,6 +25,7 @@ _SMB, _RPC, _WINRM, _DESKTOP, _SSH = (139, 445), (135,), (5985, 5986), (3389, 59
 _WAYS = {"SMB": _SMB, "RPC": _RPC, "WinRM": _WINRM, "a remote desktop": _DESKTOP, "SSH": _SSH}
 _WAY_OF_PORT = {port: way for way, ports in _WAYS.items() for port in ports}
 _FIRST_DYNAMIC_PORT = 49152
+_LEAST_WRITE = 20_000
 _PAUSE = 2 * HOUR
 _PORT = pl.col("port")
 _IS_ADMINISTRATIVE = _PORT.is_in(list(_WAY_OF_PORT))
@@ -40,7 +42,10 @@ def _moves(part: Part) -> Subjects | None:
         direction="internal",
         proto="tcp",
     )
-    rows = episodes(rows, ("source", "target"), _PAUSE).rename({"subject": "episode"})
+    rows = rows.with_columns(written=pl.when(_PORT.is_in(_SMB)).then(_written()).otherwise(0))
+    rows = episodes(_without_logons(rows, part), ("source", "target"), _PAUSE).rename(
+        {"subject": "episode"}
+    )
     rows = in_groups_of(rows, ["episode"], _IS_ADMINISTRATIVE.any())
     # RPC asks port 135 where a service is, and then calls that on a dynamic port.
     rows = rows.filter(_IS_ADMINISTRATIVE | _PORT.is_in(_RPC).any().over("subject"))
@@ -50,19 +55,39 @@ def _moves(part: Part) -> Subjects | None:
         way=_PORT.replace_strict(_WAY_OF_PORT, default=None),
         pair_hours=pl.col("hour").n_unique().over("source", "target"),
     )
-    sent, both = pl.col("sent"), pl.col("sent") + pl.col("received")
-    written = pl.when(sent > 2 * pl.col("received")).then(sent)
+    both = pl.col("sent") + pl.col("received")
     subjects = rows.group_by("subject").agg(
         pl.col("source", "target", "pair_hours").first(),
         pl.col("start").min(),
-        ways=pl.col("way").drop_nulls().unique().sort().str.join(", "),
-        smb_written=_on(_SMB, written),
+        ways=pl.col("way").drop_nulls().unique().sort().str.join(" and "),
+        smb_written=pl.col("written").sum(),
         smb_data=_on(_SMB, both),
         rpc_data=both.filter(~_IS_ADMINISTRATIVE).sum(),
         winrm_data=_on(_WINRM, both),
         session_data=_on(_DESKTOP + _SSH, both),
     )
     return Subjects(_in_context(subjects, part), rows)
+
+
+def _written() -> pl.Expr:
+    """The data sent in a row's connections that mostly sent, and more than a logon does."""
+
+    def if_a_write(sent: pl.Expr, received: pl.Expr) -> pl.Expr:
+        return pl.when(sent > (2 * received).clip(_LEAST_WRITE)).then(sent).otherwise(0)
+
+    each, call = pl.col("connections"), pl.element()
+    in_calls = (
+        pl.col("calls").list.eval(if_a_write(call_sent(call), call_received(call))).list.sum()
+    )
+    on_average = if_a_write(pl.col("sent") / each, pl.col("received") / each) * each
+    return pl.max_horizontal(in_calls, on_average).round().cast(pl.Int64)
+
+
+def _without_logons(rows: pl.DataFrame, part: Part) -> pl.DataFrame:
+    """Members read policies from their directory server by SMB and RPC every hour or two."""
+    notable = (pl.col("written") > 0) | _PORT.is_in(_WINRM + _DESKTOP + _SSH)
+    more = notable.any().over("source", "target", "hour")
+    return rows.filter(more | ~pl.col("target").is_in(part.census.serving(*DIRECTORY_PORTS)))
 
 
 def _in_context(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
@@ -97,7 +122,7 @@ MOVES = Table(
     "One home host's SMB, RPC, WinRM, remote desktop and SSH to another, until a two-hour pause.",
     (
         text("ways", "the protocols that were used"),
-        size("smb_written", "the data sent over SMB, in hours that mostly sent"),
+        size("smb_written", "the data sent over SMB, in connections that mostly sent"),
         size("smb_data", "the data exchanged over SMB"),
         size("rpc_data", "the data exchanged by RPC on a dynamic port"),
         size("winrm_data", "the data exchanged over WinRM"),

@@ -53,6 +53,10 @@ class Part:
             right_on=["target", "domain"],
             how="anti",
         )
+        own = pl.col("domain").is_in(self.census.own_domains.implode())
+        rows = rows.with_columns(
+            reputation=pl.when(own).then(pl.lit(LOCAL)).otherwise("reputation")
+        )
         leaves = pl.col("reputation") != LOCAL
         return self.located(rows).with_columns(
             peer="domain",

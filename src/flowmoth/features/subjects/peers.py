@@ -29,7 +29,8 @@ PEER_MEASURES: tuple[Measure, ...] = (
     seconds("peer_since", "the time from the traffic's start to the peer's first use"),
 )
 
-_PROXY_PORTS = (3128, 3129, 8080, 8118, 1080)
+_PROXY_PORTS = (1080, 3128, 3129, 8118)
+_ALSO_A_PROXY_PORT = 8080
 _CACHE_SECONDS = 2 * 3600
 _REPUTATION, _CLAIMED = pl.col("reputation"), pl.col("claimed")
 
@@ -71,9 +72,20 @@ def with_peers(
 
 def _through_proxy() -> pl.Expr:
     """Without an HTTP log, a public name asked of a proxy's port at home shows it too."""
-    asked_of_proxy = pl.col("port").is_in(_PROXY_PORTS) & ~pl.col("agrees") & _CLAIMED.is_not_null()
+    asked_of_proxy = (
+        pl.col("port").is_in([*_PROXY_PORTS, _ALSO_A_PROXY_PORT])
+        & ~pl.col("agrees")
+        & _CLAIMED.is_not_null()
+    )
     asked = pl.col("proxied") | (asked_of_proxy & pl.col("target_home") & pl.col("source_home"))
     return (asked & (_REPUTATION != LOCAL).fill_null(True)).fill_null(False)
+
+
+def _is_behind_a_proxy() -> pl.Expr:
+    """A connection to a proxy at home that has no name: its peer is out of sight."""
+    return ((pl.col("direction") == "internal") & pl.col("port").is_in(_PROXY_PORTS)).fill_null(
+        False
+    )
 
 
 def _reputation() -> pl.Expr:
@@ -85,7 +97,9 @@ def _reputation() -> pl.Expr:
     watched = (pl.col("last_seen") > pl.col("dns_since") + _CACHE_SECONDS).fill_null(False)
     watched = watched & confirmed & ~pl.col("proxied")
     return (
-        pl.when(pl.col("target_home") & ~pl.col("proxied"))
+        pl.when(_is_behind_a_proxy() & ~pl.col("proxied"))
+        .then(pl.lit(UNNAMED))
+        .when(pl.col("target_home") & ~pl.col("proxied"))
         .then(pl.lit(LOCAL))
         .when((_REPUTATION == WELL_KNOWN) & watched & ~pl.col("agrees"))
         .then(pl.lit(UNCONFIRMED))
@@ -110,7 +124,10 @@ def with_standing(subjects: pl.DataFrame, census: Census) -> pl.DataFrame:
     peers = census.peers.select(
         "peer", peer_hosts="hosts", peer_since=pl.col("start") - census.period[0]
     )
-    # A home server's many visitors say nothing of any one of them.
-    standing = pl.when(pl.col("direction") != "inbound").then(pl.col("peer_hosts", "peer_since"))
+    # A home server's many visitors say nothing of any one of them, nor do a proxy's users.
+    proxy = (pl.col("direction") == "internal") & nameless
+    standing = pl.when(pl.col("direction") != "inbound", ~proxy).then(
+        pl.col("peer_hosts", "peer_since")
+    )
     subjects = subjects.join(peers, "peer", "left").with_columns(standing)
     return subjects.with_columns(reputation=reputation)

@@ -18,7 +18,7 @@ CALL_MEASURES = (
     size("call_sent", "the data sent by a typical call"),
     size("call_received", "the data received by a typical call"),
     seconds("call_duration", "the duration of a typical call"),
-    share("same_size", "the share of calls within 10% of the typical size"),
+    share("same_size", "the share of calls with data that are within 10% of the typical size"),
 )
 
 _SAME_CALL_SECONDS = 0.75
@@ -74,12 +74,13 @@ def call_measures(calls: pl.DataFrame) -> pl.DataFrame:
         call_received=packed.call_received(_CALL),
         call_duration=packed.call_duration(_CALL),
     ).with_columns(total=sent + received)
-    typical = pl.col("total").median().over("subject")
-    sizes = sizes.with_columns(same_size=(pl.col("total") - typical).abs() <= 0.1 * typical)
+    total = pl.when(pl.col("total") > 0).then("total")
+    typical = total.quantile(0.5, "lower").over("subject")
+    sizes = sizes.with_columns(same_size=(total - typical).abs() <= 0.1 * typical)
     return sizes.group_by("subject").agg(
         pl.col("call_sent", "call_received").median().round(0),
         pl.col("call_duration").median(),
-        pl.col("same_size").mean(),
+        pl.when(pl.col("same_size").count() >= pl.len() / 2).then(pl.col("same_size").mean()),
     )
 
 
