@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -23,18 +25,23 @@ def fit(encoded, positive):
     return boost(rows, positive, np.ones(len(positive)), settings, np.random.default_rng(0))
 
 
-def walk(forest, row):
-    """The plain way: from the root down, one split at a time."""
-    total = 0.0
+def path(forest, row):
+    """The plain way: from each root down. Side 0 is inside a split's interval."""
     for tree, leaves in enumerate(forest.leaves.tolist()):
         split_over = {inside | outside: at for at, (inside, outside) in enumerate(leaves)}
-        below = max(split_over) or 1
+        below = max(split_over)
         while below.bit_count() > 1:
             at = split_over[below]
             low, high = forest.interval[tree, at]
-            below = leaves[at][0 if low <= row[forest.feature[tree, at]] <= high else 1]
-        total += float(forest.values[tree, below.bit_length() - 1])
-    return total
+            side = 0 if low <= row[forest.feature[tree, at]] <= high else 1
+            yield tree, at, side
+            below = leaves[at][side]
+
+
+def walk(forest, row):
+    leaves = {tree: int(forest.leaves[tree, at, side]) for tree, at, side in path(forest, row)}
+    reached = [leaves.get(tree, 1).bit_length() - 1 for tree in range(len(forest.values))]
+    return sum(float(values[leaf]) for values, leaf in zip(forest.values, reached, strict=True))
 
 
 def test_trees_learn_an_interaction_and_credit_its_features():
@@ -52,16 +59,22 @@ def test_the_branchless_sum_equals_a_walk_down_each_tree():
     assert forest.predict(rows) == pytest.approx([walk(forest, row) for row in rows])
 
 
-def test_contributions_add_up_to_the_score():
+def test_contributions_equal_a_walk_over_the_splits_that_part_two_rows():
     forest, _ = fit(*sample(0))
-    rows = sample(1)[0]
-    rest = forest.predict(rows) - forest.contributions(rows).sum(axis=1)
-    assert np.ptp(rest) < 1e-4
+    rows, others = sample(1, rows=20)[0], sample(2, rows=20)[0]
+    plain = np.zeros(rows.shape)
+    for at, (row, other) in enumerate(zip(rows, others, strict=True)):
+        for tree, split, side in path(forest, row):
+            feature, (low, high) = forest.feature[tree, split], forest.interval[tree, split]
+            if (low <= other[feature] <= high) == side:
+                plain[at, feature] += np.diff(forest.steps[tree, split])[0] * (1 if side else -1)
+    assert plain.any()
+    assert forest.contributions(rows, others) == pytest.approx(plain, abs=1e-4)
 
 
 def test_the_mean_of_forests_gives_the_mean_of_their_sums_and_parts():
     forests, rows = [fit(*sample(seed))[0] for seed in (0, 1)], sample(2, rows=50)[0]
-    for answer in (Forest.predict, Forest.contributions):
+    for answer in (Forest.predict, partial(Forest.contributions, others=rows[::-1])):
         mean = np.mean([answer(forest, rows) for forest in forests], axis=0)
         assert answer(Forest.mean(forests), rows) == pytest.approx(mean, abs=1e-4)
 

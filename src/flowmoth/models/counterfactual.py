@@ -7,11 +7,11 @@ import numpy as np
 from flowmoth.models.scorers.fusion import Fusion
 from flowmoth.models.scorers.protocol import Rows
 
-MOST_CHANGES = 16
+MOST_CHANGES = 12
 NEAR_ROWS = 3
 # A value that lies among those of the near normal rows makes a weaker reason.
 _AMONG_DISCOUNT = 0.5
-# The gains are estimates, so the first try changes less than they say is needed.
+# The gains are estimates, so the first try takes no more than this share of them.
 _FIRST_TRY = 0.6
 
 
@@ -64,7 +64,7 @@ def _towards(
     order, gains = _most_promising(fusion, rows, normal.encoded[near], rank)
     available = (order >= 0).sum(axis=1)
     gained = gains.sum(axis=2).cumsum(axis=1)
-    falls_short = gained < _FIRST_TRY * np.minimum(score - threshold, gained.max(axis=1))[:, None]
+    falls_short = gained < np.minimum(score - threshold, _FIRST_TRY * gained.max(axis=1))[:, None]
     count = np.minimum(1 + falls_short.sum(axis=1), available)
     after, steps = score.copy(), np.arange(order.shape[1])
     active = np.flatnonzero(count)

@@ -92,11 +92,15 @@ class Forest:
         _add_leaves(blocks, self.feature, self.interval, self.leaves, by_slot, totals)
         return totals.ravel()
 
-    def contributions(self, encoded: np.ndarray) -> np.ndarray:
-        """How far each feature moves each row's sum from that of an average normal row."""
+    def contributions(self, encoded: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """How far each feature raises each row's sum, at the splits that part it from its other.
+
+        A split counts by the gap between the means of normal training rows in its two branches.
+        """
         blocks = to_blocks(encoded)
         parts = np.zeros(blocks.shape, np.float32)
-        _add_steps(blocks, self.feature, self.interval, self.leaves, self.steps, parts)
+        trees = self.feature, self.interval, self.leaves, self.steps
+        _add_steps(blocks, to_blocks(others), *trees, parts)
         return parts.transpose(0, 2, 1).reshape(-1, encoded.shape[1])[: len(encoded)]
 
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
@@ -165,6 +169,7 @@ def _add_leaves(
 @kernel()
 def _add_steps(
     blocks: np.ndarray,
+    others: np.ndarray,
     feature: np.ndarray,
     interval: np.ndarray,
     leaves: np.ndarray,
@@ -179,7 +184,11 @@ def _add_steps(
             for split in range(_SPLITS):
                 column = feature[tree, split]
                 inside, outside = leaves[tree, split, 0], leaves[tree, split, 1]
-                step_in, step_out = steps[tree, split, 0], steps[tree, split, 1]
+                gap = steps[tree, split, 0] - steps[tree, split, 1]
+                low, high = interval[tree, split, 0], interval[tree, split, 1]
                 for row in range(_BLOCK):
-                    step = step_out if np.uint32(reached[row] & outside) else nothing
-                    parts[at, column, row] += step_in if np.uint32(reached[row] & inside) else step
+                    other = others[at, column, row]
+                    other_inside = (other >= low) & (other <= high)
+                    branch = outside if other_inside else inside
+                    step = -gap if other_inside else gap
+                    parts[at, column, row] += step if np.uint32(reached[row] & branch) else nothing

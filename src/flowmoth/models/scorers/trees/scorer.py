@@ -38,7 +38,7 @@ class TreeScorer(Scorer):
         return np.column_stack([forest.sums(blocks) for forest in self.namers])[: len(encoded)]
 
     def gains(self, rows: Rows, others: np.ndarray) -> np.ndarray:
-        return self.forest.contributions(rows.encoded)
+        return self.forest.contributions(rows.encoded, others)
 
     def describe(self, threshold: float) -> dict[str, Any]:
         weights = zip(self.encoder.spec.names, self.importances.tolist(), strict=True)
