@@ -24,10 +24,12 @@ import flowmoth
 from flowmoth.core.tally import Tally
 from flowmoth.errors import FlowmothError
 from flowmoth.io.packets.frames import DamageError
+from flowmoth.pipeline.inputs import open_inputs
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek
 from tests import sensors
+from tests.io.logs.samples import MIXED
 from tests.io.packets import payloads, traces
 
 _HANG_SECONDS = 300  # the first case may have to compile
@@ -202,6 +204,17 @@ def _read(data: bytes) -> int:
             return 0
 
 
+def _read_events(data: bytes) -> int:
+    """Beside a part of itself, so that records are matched too."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "input").write_bytes(data)
+        Path(folder, "copy").write_bytes(data[: len(data) // 2])
+        try:
+            return sum(map(len, open_inputs(folder, exact_order=False).events()))
+        except FlowmothError:
+            return 0
+
+
 class Target(NamedTuple):
     sample: Callable[[], bytes]
     read: Callable[[bytes], int] = _read
@@ -217,6 +230,7 @@ TARGETS = {
     "zeek-tsv": Target(lambda: _written(write_zeek, labels=True)),
     "zeek-json": Target(lambda: _written(write_zeek, format="json")),
     "eve": Target(_eve),
+    **{f"{name}-logs": Target(text.encode, _read_events) for name, text in MIXED.items()},
     "argus": Target(_argus),
     "nfdump": Target(_nfdump),
     "firewall": Target(lambda: _logged("firewall")),

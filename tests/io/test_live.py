@@ -6,6 +6,7 @@ import threading
 import polars as pl
 import pytest
 
+from flowmoth.core.events import Events
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
@@ -17,6 +18,7 @@ from flowmoth.simulate.pcap import write_pcap
 from tests.io.logs.samples import (
     DNS_LOG,
     FIELDS,
+    MIXED,
     NFDUMP,
     ROWS,
     flow_event,
@@ -159,3 +161,13 @@ def test_a_capture_on_a_pipe(pipe, stop, tmp_path):
     pipe.close()
     traffic = live.read_pipe(Source(None), ReadOptions(), Tally(), stop)
     assert pl.concat(events.conn for events in traffic)["id.orig_p"].equals(rows["id.orig_p"])
+
+
+def test_other_logs_pass_through_and_copies_count_once(tmp_path, stop):
+    for name, text in MIXED.items():
+        (tmp_path / name).write_text(text)
+    stop.set()
+    files = live.followable([str(tmp_path / name) for name in MIXED])
+    events = Events.concat(list(live.follow_logs(files, ReadOptions(), Tally(), stop)))
+    counts = {log: frame.height for log, frame in events.logs()}
+    assert counts == {"conn": 3, "dns": 3, "ssl": 2, "http": 2, "ssh": 2, "alert": 1}

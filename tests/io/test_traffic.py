@@ -10,10 +10,11 @@ from flowmoth.errors import InputError
 from flowmoth.io.discovery import find_sources
 from flowmoth.io.ordering.external_sort import by_end
 from flowmoth.io.traffic import read_traffic, traffic_sources
+from flowmoth.pipeline.inputs import open_inputs
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek
-from tests.io.logs.samples import DNS_LOG, zeek_tsv
+from tests.io.logs.samples import DNS_LOG, json_lines, zeek_objects, zeek_tsv
 from tests.io.packets.traces import assert_accounted, dialogue, pcap, pcapng
 
 
@@ -128,3 +129,17 @@ def test_a_bad_capture_in_a_series_is_named_and_its_neighbours_are_read(tmp_path
     assert rows["conn_state"].to_list() == ["SF"]
     assert "a is cut short after packet 4" in tally.warnings[0]
     assert ["b has link type" in message for message in tally.unreadable] == [True]
+
+
+def test_a_folder_of_json_logs_may_list_its_scripts(tmp_path):
+    (tmp_path / "conn.log").write_text(json_lines(zeek_objects()))
+    (tmp_path / "loaded_scripts.log").write_text('{"name":"/opt/zeek/base/init-bare.zeek"}\n')
+    assert read(tmp_path, tally := Tally()).height == 3
+    assert not tally.partial
+
+
+def test_a_dns_log_alone_has_events_but_no_rows_to_learn_from(tmp_path):
+    (tmp_path / "dns.log").write_text(DNS_LOG)
+    assert [events.dns.height for events in open_inputs(tmp_path).events()] == [1]
+    with pytest.raises(InputError, match=r"dns\.log, which lists no connections: give conn\.log"):
+        list(open_inputs(tmp_path).batches())

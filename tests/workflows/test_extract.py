@@ -7,10 +7,19 @@ from polars.testing import assert_frame_equal
 
 import flowmoth
 from flowmoth.errors import InputError, OutputError
+from flowmoth.pipeline.inputs import open_inputs
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.zeek import write_zeek
 from flowmoth.workflows.extract import extract
-from tests.io.logs.samples import DNS_LOG, FIELDS, zeek_tsv
+from tests.io.logs.samples import (
+    DNS_LOG,
+    FIELDS,
+    MIXED,
+    OTHER_RECORDS,
+    json_lines,
+    other_object,
+    zeek_tsv,
+)
 
 ENDINGS = ["csv", "parquet"]
 
@@ -81,3 +90,30 @@ def test_refusals_write_nothing(tmp_path, content, name, error, message):
     with pytest.raises(error, match=message):
         extract(given, tmp_path / name)
     assert [path.read_text() for path in tmp_path.iterdir()] == [content]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("name", OTHER_RECORDS)
+def test_the_table_of_another_log_reads_back(tmp_path, name, ending):
+    (given := tmp_path / "mixed.log").write_text(MIXED["zeek-tsv"])
+    output = tmp_path / f"out.{ending}"
+    assert extract(given, output, log=name) == 1
+    (events,) = open_inputs(output).events()
+    assert [(log, rows.rows()) for log, rows in events.logs()] == [(name, [OTHER_RECORDS[name]])]
+
+
+@pytest.mark.parametrize(
+    ("text", "guarded"),
+    [("a;=1", "a;'=1"), ('; "@A;+1', ";' \"@A;'+1"), ("\uff1d1", "'\uff1d1"), ("a;'b", "a;''b")],
+)
+def test_a_formula_after_a_semicolon_stays_text(tmp_path, text, guarded):
+    (given := tmp_path / "http.log").write_text(json_lines([other_object("http") | {"uri": text}]))
+    extract(given, output := tmp_path / "out.csv", log="http")
+    assert pl.read_csv(output)["uri"].to_list() == [guarded]
+    assert next(open_inputs(output).events()).http["uri"].to_list() == [text]
+
+
+@pytest.mark.parametrize(("name", "message"), [("dns", "no DNS records"), ("x", "choose among")])
+def test_a_log_that_is_not_there_is_an_error(log, name, message):
+    with pytest.raises(InputError, match=message):
+        extract(log, log.with_name("out.csv"), log=name)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePath
 
 import numpy as np
@@ -14,14 +15,16 @@ from flowmoth.core.events import Events, record_times
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.io.formats import PARQUET_MAGIC, Format, detect_format
+from flowmoth.io.formats import PARQUET_MAGIC, detect_format
+from flowmoth.io.logs.bundles import SilentTally, bundles, small_log_groups
 from flowmoth.io.logs.reader import LOG_FORMATS, LogReader, OtherLogError, read_log
 from flowmoth.io.logs.series import FlowSeries, flow_series
-from flowmoth.io.ordering.interleaving import WRITING_DELAY, Stream
+from flowmoth.io.ordering.interleaving import WRITING_DELAY, Stream, with_source
 from flowmoth.io.sources import Source
 
-_PEEK_BYTES = 16 << 10
-_ZEEK_TIME = re.compile(rb'^(?:\{"ts":)?(\d{1,10}\.\d+)[\t,]', re.MULTILINE)
+_PEEK_BYTES = 8 << 10
+_ZEEK_TIME = re.compile(rb'\n(?:[^\n]{0,99}?(?:\t|"ts": ?))??(\d{1,10}\.\d+)[\t,]')
+_HEAD_START = 2 * WRITING_DELAY  # a record may be late, and names leave early
 _JITTER = 0.001  # seconds by which a capture may begin before the last one ended
 _MOST_OVERLAPPING = 64
 
@@ -36,32 +39,55 @@ class Reading:
     problems: list[InputError] = field(default_factory=list)
 
     def streams(self, sources: Sequence[Source]) -> list[Stream]:
-        """In order of their names, so that the order in which they were given does not matter."""
-        waiting = capture_starts(sources)
-        series = flow_series(sources)
-        joined = {source for one in series for source in one.files}
-        return [Stream(one.start - 2 * WRITING_DELAY, self._flows(one)) for one in series] + [
-            Stream(waiting[source] + _JITTER, self._series(source, waiting))
-            if source in waiting
-            else self._alone(source, peek=len(sources) > 1)
-            for source in sorted(sources, key=lambda source: source.name)
-            if source not in joined
-        ]
+        """Each record's `SOURCE` is the place by name of its file, or of the first of its series.
+
+        The order in which the sources were given therefore does not matter.
+        """
+        sources = sorted(sources, key=lambda source: source.name)
+        places = {source: place for place, source in enumerate(sources)}
+        return list(self._streams(sources, places))
+
+    def _streams(self, sources: list[Source], places: dict[Source, int]) -> Iterator[Stream]:
+        def stream(start: float, steps: Iterator[Events], source: Source) -> Stream:
+            return Stream(start, map(partial(with_source, place=places[source]), steps))
+
+        waiting, taken = capture_starts(sources), set()
+        for source, start in list(waiting.items()):
+            taken.add(source)
+            yield stream(start + _JITTER, self._series(source, waiting), source)
+        for series in flow_series(sources):
+            taken.update(series.files)
+            yield stream(series.start - _HEAD_START, self._flows(series), series.files[0])
+        starts = {
+            source: _start(source) - _HEAD_START if len(sources) > 1 else -math.inf
+            for source in sources
+            if source not in taken
+        }
+        for files in small_log_groups(starts):
+            taken.update(files)
+            yield Stream(starts[files[0]], self._bundled(files, places))
+        yield from (
+            stream(starts[one], self._alone(one), one) for one in starts if one not in taken
+        )
+
+    def _alone(self, source: Source) -> Iterator[Events]:
+        if (format := detect_format(source)) in LOG_FORMATS:
+            return self._guarded(read_log(source, format, self.options, self.tally), source)
+        from flowmoth.io.packets.reader import read_capture
+
+        return self._guarded(read_capture(source, self.tally, self.stop), source)
+
+    def _bundled(self, files: list[Source], places: dict[Source, int]) -> Iterator[Events]:
+        for bundle in bundles(files):
+            if together := bundle.parsed(places, self.options, self.tally):
+                yield together
+                continue
+            for source in bundle.bodies:
+                yield from (with_source(events, places[source]) for events in self._alone(source))
 
     def _flows(self, series: FlowSeries) -> Iterator[Events]:
         for source, steps in series.parts(self.options, self.tally):
             yield from self._guarded(steps, source)
-
-    def _alone(self, source: Source, peek: bool) -> Stream:
-        format = detect_format(source)
-        if format not in LOG_FORMATS:
-            from flowmoth.io.packets.reader import read_capture
-
-            steps = read_capture(source, self.tally, self.stop)
-            return Stream(-math.inf, self._guarded(steps, source))
-        start = _log_start(source, format) if peek else -math.inf
-        steps = read_log(source, format, self.options, self.tally)
-        return Stream(start - 2 * WRITING_DELAY, self._guarded(steps, source))
 
     def _series(self, first: Source, waiting: dict[Source, float]) -> Iterator[Events]:
         """A capture and those that carry it on. One that overlaps it has begun by its end."""
@@ -117,25 +143,17 @@ def _later(source: Source, waiting: dict[Source, float]) -> list[Source]:
     return after[: own + 1]
 
 
-def _log_start(source: Source, format: Format) -> float:
+def _start(source: Source) -> float:
     """The time of a log's first records, of which a few may be long connections or stray."""
+    if (format := detect_format(source)) not in LOG_FORMATS:
+        return -math.inf
     head = source.head[:_PEEK_BYTES]
     times = [float(time) for time in _ZEEK_TIME.findall(head)] if "zeek" in format else []
     if not times and not head.startswith(PARQUET_MAGIC):
         with suppress(InputError):
-            reader = LogReader(format, source.name, ReadOptions(), _Unheard())
+            reader = LogReader(format, source.name, ReadOptions(), SilentTally())
             lines = head[: head.rfind(b"\n") + 1].decode("utf-8-sig", errors="replace")
             first = reader.feed(lines.replace("\r", "").encode())
             logs = Events.concat([first, reader.flush()]).logs()
             times = [time for _, frame in logs for time in record_times(frame)]
     return float(np.sort(times)[len(times) // 4]) if times else -math.inf
-
-
-class _Unheard(Tally):
-    """For lines that will be read again."""
-
-    def warn(self, text: str) -> None:
-        pass
-
-    def lose(self, text: str) -> None:
-        pass

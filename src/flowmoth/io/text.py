@@ -40,9 +40,25 @@ def without_formula_guards(text: pl.Series) -> pl.Series:
 
 def utf8_lines(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
     """Runs of whole lines, without byte-order marks and with line feeds for all line ends."""
+    chunks, held = iter(chunks), b""
+    # Plain ASCII is as it should be, and says nothing about the encoding.
+    for chunk in chunks:
+        if not chunk.isascii() or b"\r" in chunk:
+            yield from _translated(_decoded(chain([held + chunk], chunks), name), name)
+            return
+        if end := chunk.rfind(b"\n") + 1:
+            yield b"".join([held, memoryview(chunk)[:end]])
+            held = b""
+        held += chunk[end:]
+        _check_length(len(held), name)
+    if held:
+        yield held
+
+
+def _translated(texts: Iterable[str], name: str) -> Iterator[bytes]:
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     held = ""
-    for text in _decoded(iter(chunks), name):
+    for text in texts:
         held += newlines.decode(text.replace("\ufeff", ""))
         end = held.rfind("\n") + 1
         if end:
@@ -54,7 +70,7 @@ def utf8_lines(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
 
 
 def _decoded(chunks: Iterator[bytes], name: str) -> Iterator[str]:
-    # ASCII says nothing about the encoding, so the choice waits for the first other byte.
+    # The choice of an encoding waits for the first byte that is not ASCII.
     held = b""
     for chunk in chunks:
         held += chunk

@@ -161,3 +161,92 @@ SAMPLES = {
     "argus": ARGUS + ARGUS_REPORTS,
     "nfdump": NFDUMP + NFDUMP,
 }
+
+ENDS = "ts uid id.orig_h id.orig_p id.resp_h id.resp_p"
+_CLIENT = (1700000010.5, "Ca", "10.0.0.1", 40000, "10.0.0.2", 443)
+OTHER_RECORDS = {
+    "dns": (*_CLIENT, "udp", "www.example.org", "TXT", "NOERROR", r"a\x2cb,10.0.0.9"),
+    "ssl": (*_CLIENT, None, "Example.org"),
+    "http": (*_CLIENT, "tcp", "GET", "example.org:8080", "/a,b\\c;=1", 'Café "1.0"'),
+    "ssh": (*_CLIENT, "tcp", 3, False),
+}
+_AS_LOGGED = {  # each value in TSV and in JSON
+    "dns": {
+        "proto": ("udp", "udp"),
+        "query": ("WWW.Example.org.", "WWW.Example.org."),
+        "qtype_name": ("TXT", "TXT"),
+        "rcode_name": ("NOERROR", "NOERROR"),
+        "answers": (r"a\x2cb,10.0.0.9", ["a,b", "10.0.0.9"]),
+    },
+    "ssl": {"cipher": ("x", "x"), "server_name": ("Example.org", "Example.org")},
+    "http": {
+        "method": ("GET", "GET"),
+        "host": ("example.org:8080", "example.org:8080"),
+        "uri": (r"/a\x2cb\\c;=1", "/a,b\\c;=1"),
+        "user_agent": (r'Caf\xc3\xa9\x20"1.0"', 'Café "1.0"'),
+    },
+    "ssh": {"auth_success": ("F", False), "auth_attempts": ("3", 3)},
+}
+
+
+def other_tsv(log):
+    cells = [*map(str, _CLIENT), *(tsv for tsv, _ in _AS_LOGGED[log].values())]
+    return zeek_tsv([" ".join(cells)], " ".join([ENDS, *_AS_LOGGED[log]]), log)
+
+
+def other_object(log):
+    own = {name: value for name, (_, value) in _AS_LOGGED[log].items()}
+    return dict(zip(ENDS.split(), _CLIENT, strict=True)) | own
+
+
+def eve_event(kind, second=0.0, backwards=False, ports=(40000, 53), **fields):
+    ends = [("10.0.0.1", ports[0]), ("10.0.0.2", ports[1])]
+    source, target = ends[::-1] if backwards else ends
+    return {
+        "timestamp": f"2023-11-14T22:13:{20 + second:09.6f}+0000",
+        "flow_id": 7,
+        "event_type": kind,
+        **dict(zip(("src_ip", "src_port", "dest_ip", "dest_port"), source + target, strict=True)),
+        "proto": "UDP" if kind == "dns" else "TCP",
+        **fields,
+    }
+
+
+_QUESTION = {"rrname": "WWW.example.org", "rrtype": "A"}
+_ANSWERS = [
+    {"rrname": "WWW.example.org", "rrtype": "CNAME", "rdata": "cdn.example.net"},
+    {"rrname": "cdn.example.net", "rrtype": "A", "rdata": "192.0.2.1"},
+]
+_ASKED = eve_event("dns", dns={"type": "query", "id": 5, **_QUESTION})
+_ANSWER = {"type": "answer", "id": 5, "rcode": "NOERROR"}
+_GROUPED = {"A": ["192.0.2.1"], "CNAME": ["cdn.example.net"]}
+_THIRD = {"version": 3, "id": 5, "rcode": "NOERROR", "queries": [_QUESTION]}
+EVE_LOOKUPS = {
+    "1": [_ASKED, *(eve_event("dns", 1, True, dns=_ANSWER | record) for record in _ANSWERS)],
+    "2": [
+        _ASKED,
+        eve_event("dns", 1, dns={"version": 2, **_ANSWER, **_QUESTION, "answers": _ANSWERS}),
+    ],
+    "2, grouped": [
+        _ASKED,
+        eve_event("dns", 1, True, dns={"version": 2, **_ANSWER, **_QUESTION, "grouped": _GROUPED}),
+    ],
+    "3": [
+        eve_event("dns", dns=_THIRD | {"type": "request"}),
+        eve_event("dns", 1, dns=_THIRD | {"type": "response", "answers": _ANSWERS}),
+    ],
+}
+SIGNATURE = {"signature": "Test", "signature_id": 9, "category": "Misc", "severity": 2}
+REQUEST = {"hostname": "a.org", "http_port": 81, "url": "/", "http_method": "GET"}
+EVE_OTHERS = [
+    eve_event("tls", tls={"sni": "example.org"}),
+    eve_event("http", http=REQUEST | {"http_user_agent": "curl"}),
+    eve_event("ssh", ssh={"client": {"proto_version": "2.0"}}),
+    eve_event("alert", alert=SIGNATURE),
+]
+_ANOTHER_LOOKUP = [event | {"flow_id": 8, "src_port": 40001} for event in EVE_LOOKUPS["3"]]
+MIXED = {
+    "zeek-tsv": "".join(map(other_tsv, OTHER_RECORDS)) + zeek_tsv(),
+    "zeek-json": json_lines([*map(other_object, OTHER_RECORDS), *zeek_objects()]),
+    "eve": json_lines([*EVE_LOOKUPS["1"], *_ANOTHER_LOOKUP, *EVE_OTHERS, flow_event()]),
+}

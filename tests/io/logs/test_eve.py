@@ -1,7 +1,18 @@
 import pytest
 
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from tests.io.logs.samples import RECORDS, flow_event, json_lines
+from flowmoth.io.logs.reader import LogReader
+from tests.io.logs.samples import (
+    EVE_LOOKUPS,
+    EVE_OTHERS,
+    RECORDS,
+    SIGNATURE,
+    eve_event,
+    flow_event,
+    json_lines,
+)
 
 
 def test_a_flow_event_in_zeeks_terms(parse, tally):
@@ -51,3 +62,84 @@ def test_icmp_over_ipv6(parse):
 def test_a_log_without_flows_says_how_to_get_them(parse):
     with pytest.raises(InputError, match="EVE log without flow events: add `flow`"):
         parse(json_lines([{"event_type": "alert"}]))
+
+
+@pytest.mark.parametrize(
+    ("proto", "flags", "state", "expected"),
+    [
+        ("UDP", ("00", "00"), "new", ("S0", 0)),
+        ("UDP", ("00", "00"), "established", ("SF", 1)),
+        ("TCP", ("02", "00"), "new", ("S0", 0)),
+        ("TCP", ("02", "14"), "new", ("REJ", 1)),
+    ],
+)
+def test_an_icmp_error_is_no_answer(parse, proto, flags, state, expected):
+    event = flow_event(*flags, packets=(1, 1), sizes=(74, 70), proto=proto)
+    event["flow"]["state"] = state
+    assert parse(json_lines([event])).select("conn_state", "resp_pkts").row(0) == expected
+
+
+ASKER = (1700000000.0, "7", "10.0.0.1", 40000, "10.0.0.2", 53)
+LOOKUP = (*ASKER, "udp", "www.example.org", "A", "NOERROR", "cdn.example.net,192.0.2.1")
+
+
+@pytest.mark.parametrize("version", EVE_LOOKUPS)
+def test_a_query_and_its_answer_are_one_record(parse, version):
+    query, *answer = EVE_LOOKUPS[version]
+    assert parse(json_lines([query, *answer]), "dns").rows() == [LOOKUP]
+    assert parse(json_lines([query]), "dns").rows() == [(*LOOKUP[:-2], None, None)]
+    assert parse(json_lines(answer), "dns").drop("ts", "qtype_name").rows() == [
+        (*LOOKUP[1:8], *LOOKUP[9:])
+    ]
+
+
+@pytest.mark.parametrize("version", EVE_LOOKUPS)
+def test_a_query_waits_for_its_answer_but_not_for_ever(version):
+    def fed(*events):
+        return [reader.feed(json_lines([one]).encode()).dns.rows() for one in events]
+
+    reader = LogReader("eve", "log", ReadOptions(), Tally())
+    much_later = eve_event("tls", 30)
+    assert [row for rows in fed(*EVE_LOOKUPS[version], much_later) for row in rows] == [LOOKUP]
+    assert list(map(len, fed(EVE_LOOKUPS[version][0], eve_event("tls", 5), much_later))) == [
+        0,
+        0,
+        1,
+    ]
+
+
+def test_queries_that_share_an_id_get_their_own_answers(parse):
+    def message(second, name, **fields):
+        return eve_event("dns", second, dns={"id": 0, "rrname": name, "rrtype": "A", **fields})
+
+    events = [message(0, "a.org", type="query"), message(1, "b.org", type="query")]
+    for name, rcode in (("a.org", "NXDOMAIN"), ("b.org", "NOERROR")):
+        events.append(message(2, name, type="answer", version=2, rcode=rcode))
+    rows = parse(json_lines(events), "dns").select("query", "rcode_name").rows()
+    assert rows == [("a.org", "NXDOMAIN"), ("b.org", "NOERROR")]
+
+
+@pytest.mark.parametrize(
+    ("log", "values"),
+    [
+        ("ssl", ("example.org",)),
+        ("http", ("GET", "a.org:81", "/", "curl")),
+        ("ssh", (None, None)),
+        ("alert", ("Test", 9, "Misc", 2)),
+    ],
+)
+def test_other_events_in_zeeks_terms(parse, log, values):
+    assert parse(json_lines(EVE_OTHERS), log).rows() == [(*ASKER, "tcp", *values)]
+
+
+@pytest.mark.parametrize(
+    ("ports", "fields"),
+    [
+        ((40000, 8080), {"direction": "to_client"}),
+        ((40000, 8080), {"flow": {"src_ip": "10.0.0.1"}}),
+        ((40000, 80), {"flow": {"pkts_toclient": 3}}),
+    ],
+)
+def test_an_alert_on_a_reply_has_the_ends_of_its_connection(parse, ports, fields):
+    alert = eve_event("alert", backwards=True, ports=ports, alert=SIGNATURE, **fields)
+    assert parse(json_lines([alert]), "alert").row(0)[2:6] == (*ASKER[2:5], ports[1])

@@ -1,6 +1,7 @@
 """The text of a log's fields as times, counts and words."""
 
 import re
+from functools import lru_cache
 
 import polars as pl
 
@@ -19,6 +20,7 @@ _GROUPED_DECIMAL = r"^(\d{1,3}(?:[,.'\s]\d{3})+)([.,]\d+)$"
 _GROUPED = r"^\d{1,3}([,.'\s]\d{3})+$"
 
 
+@lru_cache(maxsize=4096)
 def field_key(name: str) -> str:
     """A field's name as all its spellings have it: `id.orig_h` and `ID_ORIG_H` are one."""
     return re.sub(r"[\s._-]+", "_", name.strip(" \t\"'")).casefold()

@@ -24,6 +24,7 @@ UNSET = frozenset({"-", "(empty)"})
 _MAX_TITLE_LINES = 100
 _SEPARATORS = (b"\t", b",", b";", b"|")
 _ZEEK_FIELDS = re.compile(rb'"?#fields"?([\t,;| ])')
+_ZEEK_COMMENT = re.compile(rb"#(types|separator|set_separator|\w+_field|path|open|close)\s")
 _IOT23_JOINT = b"   "
 
 
@@ -117,6 +118,8 @@ class DelimitedParser(LogParser):
 
     def _as_header(self, line: bytes) -> Header | None:
         zeek = _ZEEK_FIELDS.match(line)
+        if not zeek and _ZEEK_COMMENT.match(line):
+            return None
         separator = zeek[1] if zeek else max(_SEPARATORS, key=line.count)
         text = line[zeek.end() if zeek else 0 :].rstrip(separator + b" \n")
         if text.count(separator) >= MAX_FIELDS:
@@ -200,9 +203,10 @@ def _is_tidy(block: bytes, header: Header) -> bool:
     """Whether no cell is padded or quoted. Text from the wire has spaces, but few at its ends."""
     if header.quoted or b" " not in block:
         return not header.quoted
-    first = block[: block.index(b"\n")].split(header.separator)
-    padded = b" " + header.separator in block or header.separator + b" " in block
-    return not padded and all(cell == cell.strip() for cell in first)
+    data = np.frombuffer(block, np.uint8)
+    spaces = np.flatnonzero(data == ord(" "))
+    beside = np.concatenate([data[spaces - 1], data[spaces + 1]])
+    return not ((beside == ord(header.separator)) | (beside == ord("\n"))).any()
 
 
 def _unquoted(block: bytes, separator: bytes) -> bytes:
@@ -225,10 +229,19 @@ def _has_all_fields(block: bytes, header: Header) -> np.ndarray:
     ends = np.flatnonzero(data == ord("\n"))
 
     def per_line(character: bytes) -> np.ndarray:
-        return np.diff(np.searchsorted(np.flatnonzero(data == ord(character)), ends), prepend=0)
+        return np.diff(_count_before(data == ord(character), ends), prepend=0)
 
     sound = per_line(header.separator) == len(header.names) - 1
     return sound & (per_line(b'"') == 0) if quotes else sound
+
+
+def _count_before(flags: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """How many flags are set before each place, counted 64 at a time."""
+    bits = np.packbits(flags, bitorder="little")
+    words = np.concatenate([bits, np.zeros(-len(bits) % 8, np.uint8)]).view("<u8")
+    counts, word = np.bitwise_count(words), places >> 6
+    from_there = np.bitwise_count(words[word] >> (places & 63).astype(np.uint64))
+    return np.cumsum(counts, dtype=np.int64)[word] - from_there
 
 
 def _split(

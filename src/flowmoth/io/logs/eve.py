@@ -1,7 +1,9 @@
 """Suricata's EVE log: flow, dns, tls, http, ssh and alert events."""
 
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from flowmoth.core.events import Events, Log
@@ -13,6 +15,9 @@ from flowmoth.io.logs.field_map import FieldMap, mapped_fields
 from flowmoth.io.logs.flows import ETHERNET_BYTES, MAX_PORT, SYN, in_zeek_terms
 from flowmoth.io.logs.jsonlines import JsonParser, Shape
 from flowmoth.io.logs.parser import turned_round
+
+if TYPE_CHECKING:
+    from flowmoth.io.logs.json_scanner import Scanned
 
 _EVENT_TYPES: dict[Log, str] = {
     "conn": "flow",
@@ -89,6 +94,7 @@ def _shape(log: Log) -> Shape:
 class EveParser(JsonParser):
     shapes = MappingProxyType({log: _shape(log) for log in _EVENT_TYPES})
     record_key = "event_type"
+    path_keys = ("event_type",)
     other_records = "other EVE events"
     held_log = "dns"
 
@@ -96,6 +102,14 @@ class EveParser(JsonParser):
         super().__init__(account, options)
         self.is_mixed = True
         self._lookups = eve_dns.Lookups(account)
+
+    def by_keys(self, scanned: "Scanned") -> dict[Log | None, np.ndarray]:
+        """DNS events have lists of objects, which need the general decoder."""
+        kinds = scanned.text_of([("event_type",)]).fill_null("")
+        found: dict[Log | None, np.ndarray] = {
+            log: (kinds == kind).to_numpy() for log, kind in _EVENT_TYPES.items() if log != "dns"
+        }
+        return found | {None: ~kinds.is_in(list(_EVENT_TYPES.values())).to_numpy()}
 
     def see_other(self, line: str) -> None:
         kind = _EVENT_TYPES.get(self.sought, "flow")

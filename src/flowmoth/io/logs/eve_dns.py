@@ -68,7 +68,7 @@ class Lookups:
         messages = turned_round(messages, pl.col("is_answer") & from_server & ~to_server)
         latest = messages["ts"][-1]
         if self._waiting is not None:
-            messages = pl.concat([self._waiting, messages])
+            messages = pl.concat([self._waiting.select(messages.columns), messages])
         self._waiting = _numbered(messages)
         return self._release(latest)
 

@@ -17,7 +17,7 @@ SENT_TEXT = ("query", "answers", "server_name", "method", "host", "uri", "user_a
 """Text from the wire, in which padding and words such as `null` are part of the value."""
 
 _LABELS = ("label", "family")
-_MAX_INT32 = (1 << 31) - 1
+_MAX_INT32, _MAX_COUNT = (1 << 31) - 1, 1 << 62
 _TRUE, _FALSE = ["t", "true", "1"], ["f", "false", "0"]
 
 
@@ -52,6 +52,14 @@ def _domain(cells: Cells, *names: str) -> pl.Series:
     return _sent_text(cells, *names).str.strip_suffix(".").str.to_lowercase()
 
 
+def _count(cells: Cells, *names: str, most: int = _MAX_COUNT) -> pl.Series:
+    """Most columns have been read as numbers already, and need only a look at their range."""
+    raw = cells.raw(*names)
+    if raw.dtype == pl.Int64 and (raw.min() or 0) >= 0 and (raw.max() or 0) <= most:  # type: ignore[operator]
+        return raw
+    return cells.count(*names, most=most)
+
+
 def _truth(cells: Cells, *names: str) -> pl.Series:
     words = cells.text(*names).str.to_lowercase()
     return words.is_in(_TRUE).set(~words.is_in(_TRUE + _FALSE).fill_null(False), None)
@@ -62,10 +70,10 @@ _READERS: dict[str, Callable[..., pl.Series]] = {
     "duration": Cells.seconds,
     "proto": lambda cells, *names: transport(cells.text(*names)),
     "auth_success": _truth,
-    **dict.fromkeys(("id.orig_p", "id.resp_p"), partial(Cells.count, most=MAX_PORT)),
-    **dict.fromkeys(("auth_attempts", "severity"), partial(Cells.count, most=_MAX_INT32)),
-    **dict.fromkeys(("orig_bytes", "resp_bytes", "orig_pkts", "resp_pkts"), Cells.count),
-    "signature_id": Cells.count,
+    **dict.fromkeys(("id.orig_p", "id.resp_p"), partial(_count, most=MAX_PORT)),
+    **dict.fromkeys(("auth_attempts", "severity"), partial(_count, most=_MAX_INT32)),
+    **dict.fromkeys(("orig_bytes", "resp_bytes", "orig_pkts", "resp_pkts"), _count),
+    "signature_id": _count,
     **dict.fromkeys(SENT_TEXT, _sent_text),
     "query": _domain,
 }

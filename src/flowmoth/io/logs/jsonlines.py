@@ -3,9 +3,11 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property, reduce
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -14,11 +16,16 @@ from flowmoth.core.events import LOG_SCHEMAS, Events, Log
 from flowmoth.core.schema import ReadOptions
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells, field_key
-from flowmoth.io.logs.layout import Layout
+from flowmoth.io.logs.layout import Layout, numbered_records
 from flowmoth.io.logs.parser import LogParser
 from flowmoth.io.logs.wrapping import Wrapping
 
+if TYPE_CHECKING:
+    from flowmoth.io.logs.json_scanner import Scanned, Scanner
+
 MAX_DEPTH = 64
+SCAN_BYTES = 1 << 20
+"""Blocks of this size take the fast path, which is not worth its start for less."""
 
 _LABEL_KEYS = ("label", "detailedlabel", "detailed-label", "detailed_label", "family")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
@@ -43,6 +50,11 @@ class JsonParser(LogParser):
     shapes: Mapping[Log, Shape]
     record_key = ""
     """A key that all records have, by which they are found inside a shipper's wrapping."""
+    number_keys: Mapping[str, type[pl.DataType]] = MappingProxyType({})
+    """Those that the fast path reads as numbers, as long as every value is one."""
+    path_keys: tuple[str, ...] = ()
+    telling_keys: tuple[str, ...] = ()
+    """The keys by whose values, and by whose presence, `by_keys` tells the logs apart."""
     other_records: str
     """The tally's name for the records that are not read."""
 
@@ -68,9 +80,50 @@ class JsonParser(LogParser):
             lines = lines.filter(~found)
         return [*parts, (None, lines)]
 
+    def by_keys(self, scanned: "Scanned") -> dict[Log | None, np.ndarray]:
+        """As `by_log`, on the fast path: which lines are of each log. Others may be left out."""
+        return {}
+
     def feed(self, block: bytes) -> Events:
+        if len(block) < SCAN_BYTES or not self.path_keys:
+            return self._fed(block)
+        # The first lines show how the records are laid out and wrapped.
+        cut = block.index(b"\n", SCAN_BYTES // 64) + 1 if self.next_line == 1 else 0
+        steps, block = ([self._fed(block[:cut])], block[cut:]) if cut else ([], block)
+        if not (self._layout.is_one_a_line and self._wrapping.is_absent):
+            return Events.concat([*steps, self._fed(block)])
+        return Events.concat([*steps, *self._scanned(block)])
+
+    def _fed(self, block: bytes) -> Events:
         lines = self._layout.records(block, self.next_line)
         self.next_line += block.count(b"\n")
+        return self._decoded_lines(lines)
+
+    def _scanned(self, block: bytes) -> Iterator[Events]:
+        scanned = self._scanner.scan(block)
+        left = np.ones(len(scanned.is_plain), bool)
+        first, self.next_line = self.next_line, self.next_line + len(left)
+        for log, is_of_log in self.by_keys(scanned).items():
+            rows = np.flatnonzero(is_of_log & scanned.is_plain)
+            left[rows] = False
+            self.account.read(len(rows))
+            if len(rows) and log is not None and self.options.wants(log):
+                values = scanned.values(rows, list(self._keys(log)), self.number_keys)
+                yield self._converted(log, pl.Series(first + rows), values)
+            elif len(rows):
+                self._pass_over(len(rows), scanned.lines(rows[:1])[0])
+        if len(rows := np.flatnonzero(left)):
+            yield self._decoded_lines(numbered_records(scanned.lines(rows), first + rows))
+
+    @cached_property
+    def _scanner(self) -> "Scanner":
+        from flowmoth.io.logs.json_scanner import Scanner
+
+        keys = {key: kind for log in self.shapes for key, kind in self._keys(log).items()}
+        stated = {(key,): pl.String for key in self.path_keys}
+        return Scanner(keys | stated, [(key,) for key in self.telling_keys])
+
+    def _decoded_lines(self, lines: pl.DataFrame) -> Events:
         self.account.read(lines.height)
         lines = self._wrapping.unwrapped(lines)
         whole = lines["text"].str.starts_with("{") & lines["text"].str.ends_with("}")
@@ -79,17 +132,34 @@ class JsonParser(LogParser):
 
     def _read(self, log: Log | None, lines: pl.DataFrame) -> Events:
         if log is None or not self.options.wants(log):
-            self.account.passed_over(self.other_records, lines.height)
-            if self.other_kind is None:
-                self.see_other(lines["text"][0])
+            self._pass_over(lines.height, lines["text"][0])
             return Events()
-        self.log = log
         keys = self._keys(log)
         frames = list(self._decoded(self._shallow(lines), _nested(keys)))
         if not frames:
             return Events()
-        cells = Cells(self._flattened(pl.concat(frames).rechunk(), keys), self.account)
-        return Events.of({log: self.convert(cells)})
+        frame = pl.concat(frames).rechunk()
+        values = {key: reduce(_field, key[1:], frame[key[0]]) for key in keys}
+        return self._converted(log, frame["line"], values)
+
+    def _pass_over(self, count: int, first_line: str) -> None:
+        self.account.passed_over(self.other_records, count)
+        if self.other_kind is None:
+            self.see_other(first_line)
+
+    def _converted(
+        self, log: Log, lines: pl.Series, values: Mapping[tuple[str, ...], pl.Series]
+    ) -> Events:
+        """Each cell comes from the first of its spellings that a record has."""
+        columns = {"line": lines}
+        for key, column in values.items():
+            name = "label" if key == (self._own_label,) else field_key("_".join(key))
+            if name not in columns:
+                columns[name] = column
+            elif column.null_count() < len(column):
+                columns[name] = columns[name].cast(pl.String).fill_null(column.cast(pl.String))
+        self.log = log
+        return Events.of({log: self.convert(Cells(pl.DataFrame(columns), self.account))})
 
     def _keys(self, log: Log) -> dict[tuple[str, ...], Any]:
         """The way to each value that is decoded, and its type."""
@@ -143,19 +213,9 @@ class JsonParser(LogParser):
         else:
             yield frame.with_columns(lines["line"])
 
-    def _flattened(self, frame: pl.DataFrame, keys: Iterable[tuple[str, ...]]) -> pl.DataFrame:
-        """A column for each `field_key`, from the first of its spellings that a record has."""
-        columns = {"line": frame["line"]}
-        for way in keys:
-            column = frame[way[0]]
-            for key in way[1:]:
-                column = column.struct.field(key)
-            name = "label" if way == (self._own_label,) else field_key("_".join(way))
-            if name not in columns:
-                columns[name] = column
-            elif column.null_count() < len(column):
-                columns[name] = columns[name].fill_null(column)
-        return pl.DataFrame(columns)
+
+def _field(column: pl.Series, key: str) -> pl.Series:
+    return column.struct.field(key)
 
 
 def _nested(keys: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import polars as pl
 
 from flowmoth.errors import InputError
@@ -23,6 +24,10 @@ class Layout:
         self._held = ""
         """The lines of a record that is not yet whole."""
         self._fault: str | None = None
+
+    @property
+    def is_one_a_line(self) -> bool:
+        return self._free is False
 
     def records(self, block: bytes, first_line: int) -> pl.DataFrame:
         """The `text` of each record that these lines complete, and the `line` where it begins."""
@@ -69,9 +74,11 @@ class Layout:
 
 
 def _one_a_line(block: bytes, first_line: int) -> pl.DataFrame:
-    text = pl.Series("text", block.decode().split("\n"), pl.String)
-    lines = text.to_frame().with_row_index("line")
-    # An array that has one object a line is as good.
-    return lines.with_columns(
-        pl.col("line").cast(pl.Int64) + first_line, pl.col("text").str.strip_chars(" \t\0[],")
-    ).filter(pl.col("text") != "")
+    lines = block.decode().split("\n")
+    return numbered_records(lines, first_line + np.arange(len(lines)))
+
+
+def numbered_records(lines: list[str], numbers: np.ndarray) -> pl.DataFrame:
+    """The lines that are not blank. An array that has one object a line is as good."""
+    text = pl.Series(lines, dtype=pl.String).str.strip_chars(" \t\0[],")
+    return pl.DataFrame({"line": numbers, "text": text}, _SCHEMA).filter(text != "")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from flowmoth.core.events import LOG_SCHEMAS, Events, Log
-from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
+from flowmoth.core.schema import ReadOptions
 from flowmoth.io.addresses import tidy_addresses
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import LAST_TIME, Cells, nulls
@@ -20,7 +20,7 @@ _HOSTS = ("id.orig_h", "id.resp_h")
 
 
 def no_connections() -> pl.DataFrame:
-    return pl.DataFrame(schema=CONNECTION_SCHEMA)
+    return Events().conn
 
 
 def turned_round(records: pl.DataFrame, where: pl.Expr | pl.Series) -> pl.DataFrame:
@@ -39,6 +39,8 @@ class LogParser(ABC):
     """The log to which the records at hand belong."""
     held_log: Log = "conn"
     """The log whose records `flush` gives."""
+    has_short_addresses = False
+    """Whether the sensor is known to write every address in its short form."""
 
     def __init__(self, account: Account, options: ReadOptions):
         self.account = account
@@ -75,7 +77,8 @@ class LogParser(ABC):
         schema, columns = LOG_SCHEMAS[self.log], dict(fields)
         if "label" in schema:
             columns |= read_labels(cells, self.options.normal_labels)
-        columns |= {name: tidy_addresses(columns[name]) for name in _HOSTS}
+        if not self.has_short_addresses:
+            columns |= {name: tidy_addresses(columns[name]) for name in _HOSTS}
         absent = nulls(len(cells))
         rows = pl.DataFrame(
             {name: _as(columns.get(name, absent), kind) for name, kind in schema.items()}

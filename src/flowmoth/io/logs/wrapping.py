@@ -20,6 +20,10 @@ class Wrapping:
         self._key: str | None = None
         self._is_alone = False
 
+    @property
+    def is_absent(self) -> bool:
+        return self._is_known and self._key is None
+
     def unwrapped(self, lines: pl.DataFrame) -> pl.DataFrame:
         """The lines with the record as their `text`. A lone key may be its log's `path`."""
         if not self._is_known and lines.height:

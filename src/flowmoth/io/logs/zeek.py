@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection
 from pathlib import PurePath
 from types import MappingProxyType
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
+import numpy as np
 import polars as pl
 
 from flowmoth.core.events import RECORD_NAMES, Log
@@ -16,6 +17,9 @@ from flowmoth.io.logs.jsonlines import JsonParser, Shape
 from flowmoth.io.logs.parser import LogParser
 from flowmoth.io.logs.zeek_escapes import unescape, unescaped
 from flowmoth.io.text import without_formula_guards
+
+if TYPE_CHECKING:
+    from flowmoth.io.logs.json_scanner import Scanned
 
 _LOG_OF_PATH: dict[str, Log] = {
     **{log: cast("Log", log) for log in ("conn", "dns", "ssl", "http", "ssh")},
@@ -39,7 +43,6 @@ _TELLING = {
 _PATH = r'"(?:_path|@stream)"\s*:\s*"([\w-]{1,60})"'
 _ENDS = ("orig_h", "orig_p", "resp_h", "resp_p")
 _OTHER_SPELLINGS = tuple(f"id{joint}{end}" for joint in "_/" for end in _ENDS)
-_FIRST_MILLISECONDS = 1e11  # 1973 in milliseconds; the year 5138 in seconds
 
 
 class ZeekTsvParser(DelimitedParser):
@@ -67,7 +70,9 @@ class ZeekTsvParser(DelimitedParser):
 
     def is_wanted(self, names: tuple[str, ...]) -> bool:
         stated, self._path = self._path, None
-        self._escapes = self.header is not None and self.header.marker == b"#"
+        self.has_short_addresses = self._escapes = (
+            self.header is not None and self.header.marker == b"#"
+        )
         # Filters and packages write the usual logs under paths of their own.
         path = stated if stated in _LOG_OF_PATH else _path_by_fields(names)
         log = _log_of(path, self.account.name)
@@ -98,6 +103,12 @@ class ZeekJsonParser(JsonParser):
         }
     )
     record_key = "ts"
+    number_keys = MappingProxyType(
+        dict.fromkeys(("ts", "duration"), pl.Float64)
+        | dict.fromkeys(("id.orig_p", "id.resp_p", *_COUNTS), pl.Int64)
+    )
+    path_keys = ("_path", "@stream")
+    telling_keys = tuple(key for keys in _TELLING.values() for key in keys)
     other_records = "records of other Zeek logs"
 
     def by_log(self, lines: pl.DataFrame) -> list[tuple[Log | None, pl.DataFrame]]:
@@ -118,22 +129,34 @@ class ZeekJsonParser(JsonParser):
             lines = lines.filter(~found)
         return [(_log_of(path, self.account.name), part) for path, part in [*parts, (None, lines)]]
 
+    def by_keys(self, scanned: "Scanned") -> dict[Log | None, np.ndarray]:
+        stated = scanned.text_of([(key,) for key in self.path_keys])
+        self.is_mixed |= stated.count() > 0
+        tests = [
+            (path, (stated == path).fill_null(False).to_numpy())
+            for path in _LOG_OF_PATH
+            if stated.count()
+        ]
+        tests += [
+            (path, scanned.has_any([(key,) for key in keys])) for path, keys in _TELLING.items()
+        ]
+        found: dict[Log | None, np.ndarray] = {}
+        left = scanned.is_plain
+        for path, matches in tests:
+            log = _log_of(path, self.account.name)
+            found[log], left = found.get(log, False) | (matches & left), left & ~matches
+        return found | {None: found[None] | left}
+
     def see_other(self, line: str) -> None:
         stated = re.search(_PATH, line)
         keys = re.findall(r'"([\w.]{1,60})"\s*:', line)
         self.other_kind = _describe(stated[1] if stated else _path_by_fields(keys), self)
 
     def convert(self, cells: Cells) -> pl.DataFrame:
-        if self.log == "dns":
+        if cells.frame.schema.get("answers") == pl.List:
             answers = joined_answers(pl.col("answers"))
             cells = Cells(cells.frame.with_columns(answers), self.account)
-        fields = _zeek_fields(cells, self.log)
-        # LogAscii::json_timestamps may ask for whole milliseconds.
-        ts = fields["ts"]
-        if (large := ts >= _FIRST_MILLISECONDS).any():
-            in_milliseconds = (large & ~cells.raw("ts").str.contains(r"\D")).fill_null(False)
-            fields["ts"] = pl.Series(ts.to_numpy() / 1000).zip_with(in_milliseconds, ts)
-        return self.records(cells, fields)
+        return self.records(cells, _zeek_fields(cells, self.log))
 
 
 def _zeek_fields(cells: Cells, log: Log) -> dict[str, pl.Series]:

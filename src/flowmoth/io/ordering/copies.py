@@ -195,7 +195,9 @@ def _is_repeated_by_its_source(log: Log) -> pl.Expr:
         )
         # A meter tracks one connection on a pair of ports, so those that overlap had two meters.
         # Argus is an exception: it makes a flow of each DNS query.
-        overlap = _IS_FINE.any() & (span < pl.col("duration").min()) & (span <= CLOCK_SECONDS)
+        shortest, longest = pl.col("duration").min(), pl.col("duration").max()
+        overlap = _IS_FINE.any() & (span < shortest) & (span <= CLOCK_SECONDS)
+        overlap &= longest - shortest <= _MOMENT_SECONDS
         without_ids = (span == 0) | (pl.col("is_tcp").all() & (overlap | at_once))
         is_one = pl.when(uid.count() > 0).then(overlap).otherwise(without_ids)
     else:

@@ -25,7 +25,7 @@ NAMING_LOGS: tuple[Log, ...] = ("ssl", "http")
 """Their records leave early by the `WRITING_DELAY`, so that none comes after its connection."""
 
 SOURCE = "source"
-"""A column that is added to each record: the place of its stream among those given."""
+"""A column that tells the files apart until the copies have been dropped."""
 
 _TAIL_ROWS = 255
 
@@ -40,7 +40,7 @@ class Stream:
 
 
 def interleaved(streams: Sequence[Stream]) -> Iterator[Events]:
-    """All their records, each with its `SOURCE`."""
+    """All their records, in steps of about `STEP_ROWS`."""
     unopened = deque(sorted((one.start, at) for at, one in enumerate(streams)))
     reading: list[tuple[float, int]] = []
     held = _Held()
@@ -51,7 +51,7 @@ def interleaved(streams: Sequence[Stream]) -> Iterator[Events]:
             progress, place = heapq.heappop(reading)
         events = next(streams[place].steps, None)
         if events is not None:
-            held.add(events, place)
+            held.add(events)
             heapq.heappush(reading, (_progress(events, progress), place))
         if fronts := [queue[0][0] for queue in (unopened, reading) if queue]:
             yield from held.steps(min(fronts), STEP_ROWS)
@@ -92,8 +92,8 @@ class _Held:
         self._count = 0
         self._clock = -math.inf
 
-    def add(self, events: Events, place: int) -> None:
-        for log, frame in with_source(events, place).logs():
+    def add(self, events: Events) -> None:
+        for log, frame in events.logs():
             self._parts.append((log, frame, _due_times(log, frame)))
             self._count += frame.height
 
