@@ -16,7 +16,7 @@ def test_every_row_is_held_out_once_and_never_beside_a_copy(seed):
     batch = flowmoth.read(pl.concat([table, table, relabelled]))
     folds, split = training_folds(batch, seed), hold_out(batch, seed)
     assert sorted(np.concatenate([held for _, held in folds])) == list(range(len(batch)))
-    for sides in [*(map(batch.take, fold) for fold in folds), (split.fit, split.held)]:
+    for sides in [*(map(batch.take, fold) for fold in folds), (split.fit, split.normal)]:
         learnt, held = (set(side.features.rows()) for side in sides)
         assert len(learnt) > len(held) > 10
         assert not learnt & held

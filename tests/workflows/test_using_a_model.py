@@ -1,6 +1,7 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -78,6 +79,15 @@ def test_drift_in_a_third_of_the_rows_is_named_by_its_feature(trained, scorer):
     flowmoth.detect(LATER, trained(scorer), tally=steady)
     assert re.match(r"3\d% of the rows are unlike .* in more_noise: ", moved.warnings[0])
     assert not steady.warnings
+
+
+@pytest.mark.parametrize("scorer", ["trees", "rules"])
+def test_new_rows_of_a_small_wide_table_are_no_drift(scorer):
+    values = np.random.default_rng(0).lognormal(size=(1150, 30))
+    table = pl.DataFrame(values).with_columns(label=np.where(values[:, 0] > 2, "attack", "normal"))
+    tally = Tally()
+    flowmoth.detect(table[150:], flowmoth.train(table[:150], scorer=scorer), tally=tally)
+    assert not tally.warnings
 
 
 def test_known_attacks_alone_are_no_drift(trained):

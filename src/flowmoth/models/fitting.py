@@ -1,5 +1,6 @@
 """From training rows to a calibrated detector."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ from flowmoth.features.encoding import Encoder
 from flowmoth.models.calibration import DEFAULT_FALSE_ALARM_RATE, Calibration, likely_mislabelled
 from flowmoth.models.cross_fitting import CrossFit
 from flowmoth.models.detector import Detector
+from flowmoth.models.familiarity import Familiarity
 from flowmoth.models.normal_profile import NormalProfile
 from flowmoth.models.partition import hold_out, split_kind, training_folds
 from flowmoth.models.scorers.fusion import Fusion, Member
@@ -76,14 +78,19 @@ def _fit_rules(
     from flowmoth.models.scorers.rules.training import fit_rule_scorer
 
     split = hold_out(batch, seed)
-    training = training_rows(split.fit, rate, split.held)
+    training = training_rows(split.fit, rate, split.validation)
     fusion = Fusion((Member(fit_rule_scorer(training, seed, n_jobs, progress)),))
     progress("Setting the threshold", 0.95)
-    scores, is_normal = fusion.scores(training.validation, n_jobs), training.validation_classes == 0
-    suspect = likely_mislabelled(scores[is_normal], scores[~is_normal], rate)
-    calibration = Calibration.fit(scores[is_normal][~suspect], rate)
+    scores = fusion.scores(Rows.encode(split.normal.features, training.encoder), n_jobs)
+    attacks = fusion.scores(training.validation, n_jobs)[training.validation_classes > 0]
+    suspect = likely_mislabelled(scores, attacks, rate)
+    calibration = Calibration.fit(scores[~suspect], rate)
     normal = training.fit.values[training.fit_classes == 0]
-    return _detector(batch, training, fusion, calibration, normal, int(suspect.sum()))
+    detector = _detector(batch, training, fusion, calibration, normal, int(suspect.sum()))
+    # Rules know their training rows only by range, and new rows often leave that of a small table.
+    held = pl.concat([split.validation.features, split.normal.features])
+    share = Familiarity(detector).of(held).share
+    return replace(detector, calibration=replace(calibration, unfamiliar_share=share))
 
 
 def _detector(

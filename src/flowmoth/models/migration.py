@@ -17,6 +17,9 @@ def _from_format_1(document: dict[str, Any], arrays: dict[str, np.ndarray]) -> N
         entry["votes"] = 2.0 if entry["name"] == "trees" else 1.0
         if entry["name"] == "rules":
             entry["settings"]["learned"] = True
+            # The chance that a new row lies outside the training range of some feature.
+            rows = len(arrays["fingerprints"]) + 1
+            document["unfamiliar_share"] = min(2 * len(document["features"]) / rows, 1.0)
 
 
 _STEPS = (_from_format_1,)

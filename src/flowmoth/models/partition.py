@@ -36,23 +36,27 @@ def training_folds(batch: Batch, seed: int) -> list[Fold]:
 @dataclass(frozen=True)
 class HoldOut:
     fit: Batch
-    held: Batch
+    validation: Batch
+    """A tenth of the rows."""
+    normal: Batch
+    """The normal ones of those, and another fifth of the normal rows."""
 
 
 def hold_out(batch: Batch, seed: int) -> HoldOut:
-    """One split, for what cannot be cross-fitted. It holds out 30%, but no label whole."""
+    """One split, for what cannot be cross-fitted."""
     is_normal, labels = _normal_rows(batch), _labels(batch)
-    fit, held = _parts(batch, (7, 3), seed)
+    fit, validation, held = _parts(batch, (7, 1, 2), seed)
     groups = Ties.of(batch).groups
     groups = np.arange(len(batch)) if groups is None else groups
+    # A brief attack can fall outside every block that fits.
     lacking = np.isin(groups, groups[~np.isin(labels, labels[fit]) & ~is_normal])
-    fit, held = np.union1d(fit, np.flatnonzero(lacking)), held[~lacking[held]]
-    if not is_normal[held].any() or not is_normal[fit].any():
+    validation, held = validation[~lacking[validation]], held[~lacking[held]]
+    spare = held[~np.isin(groups[held], groups[held[is_normal[held]]])]
+    fit = np.union1d(fit, np.append(spare, np.flatnonzero(lacking)))
+    normal = np.intersect1d(np.append(validation, held), np.flatnonzero(is_normal))
+    if not len(normal) or not is_normal[fit].any():
         raise _too_few(batch)
-    # The threshold needs normal rows, so two thirds of the held attacks go back to be learnt.
-    held_groups = groups[held]
-    spare = ~np.isin(held_groups, held_groups[is_normal[held]]) & (held_groups % 3 > 0)
-    return HoldOut(batch.take(np.union1d(fit, held[spare])), batch.take(held[~spare]))
+    return HoldOut(batch.take(fit), batch.take(validation), batch.take(normal))
 
 
 def split_kind(batch: Batch) -> str:

@@ -22,7 +22,6 @@ from flowmoth.pipeline.labels import (
     no_labels,
     no_normal_label,
     presumed_normal,
-    skip_labelled_attacks,
 )
 from flowmoth.workflows.calibrate import checked_budget
 
@@ -93,8 +92,7 @@ def train(
 
             split = hold_out(sample.batch, seed)
             detector = fit_labelled(split.fit, scorer, rate, seed, n_jobs, progress)
-            normal = split.held.take(~skip_labelled_attacks(split.held, Tally()))
-            detector = fit_budget(detector, normal, incidents_per_day, tally)
+            detector = fit_budget(detector, split.normal, incidents_per_day, tally)
     _note_threshold(detector, tally)
     record |= {
         "label": options.label,
