@@ -53,6 +53,12 @@ def test_the_page_opens_with_the_hosts_and_draws_their_evidence(traffic_page, in
     assert page.is_visible("#no-lead")
 
 
+def test_one_old_record_does_not_shrink_the_stories_to_dots(traffic_page, infection):
+    page = traffic_page(replace(infection, period=(0, infection.period[1])))
+    assert "1970-01-01" in page.inner_text("header")
+    assert page.locator(".quiet").last.bounding_box()["width"] > 150
+
+
 def test_sorting_and_copying(traffic_page, incident):
     page = traffic_page(
         [

@@ -56,12 +56,13 @@ def test_an_outbreak_stays_short_and_names_every_host(printed, infection):
     assert "1 incident in no home host's story\n\n2. dns tunnel" in text
 
 
-def test_a_busy_host_shows_its_worst_incidents(printed, infection, incident):
+def test_a_busy_host_shows_its_worst_incidents_and_one_of_each_family(printed, infection, incident):
     many = tuple(incident(id=f"id{n}x", score=n / 10) for n in range(9))
+    many = (replace(many[0], family="upload"), *many[1:])
     story = replace(infection.stories[0], incidents=tuple(one.id for one in many))
     text = printed(overview_view(Overview(many[::-1], (story,)), Tally()))
-    assert [n for n in range(9) if f"id{n}x" in text] == [3, 4, 5, 6, 7, 8]
-    assert "3 more of lower rank: port scan (3)" in text
+    assert [n for n in range(9) if f"id{n}x" in text] == [0, 4, 5, 6, 7, 8]
+    assert "3 more: port scan (3)" in text
 
 
 def test_noise_alone_is_told_and_called_noise(printed, infection):

@@ -33,6 +33,8 @@ def target_label(incident: Incident) -> str:
     """A domain says more than its addresses, which may be a proxy's or a resolver's."""
     if incident.peer and incident.peer not in incident.sources + incident.targets:
         return incident.peer
+    if incident.detail.sample_names and len(incident.names) > 1:
+        return f"{incident.names[0]} and others"
     return some_of(incident.targets, incident.target_count, 1)
 
 
@@ -50,6 +52,12 @@ def service(incident: Incident) -> str:
     return ", ".join(services) or incident.protocol
 
 
+def most_telling(incidents: Sequence[Incident]) -> list[Incident]:
+    """Ranked incidents with the best of each family first, so that one kind hides no other."""
+    best = {incident.family: incident for incident in reversed(incidents)}
+    return sorted(incidents, key=lambda incident: incident is not best[incident.family])
+
+
 def ranked_view(ranked: Ranked, in_full: int = TOLD_IN_FULL) -> RenderableType:
     """The first few in full, and a line for each of the rest."""
     full = [incident_view(incident, f"{rank}. ") for rank, incident in ranked[:in_full]]
@@ -64,13 +72,15 @@ def live_view(incident: Incident) -> RenderableType:
 
 
 def incident_title(incident: Incident, mark: str = "") -> Text:
-    return Text.assemble(
+    title = Text.assemble(
         mark,
         text(incident.family, "bold red"),
         "  ",
         text(parties(incident), "bold"),
         text(f"  {service(incident)}" if incident.port_count <= _PORTS_NAMED else ""),
     )
+    title.no_wrap, title.overflow = True, "ignore"
+    return title
 
 
 def incident_view(incident: Incident, mark: str = "", margin: int = 0) -> RenderableType:
@@ -85,7 +95,7 @@ def incident_view(incident: Incident, mark: str = "", margin: int = 0) -> Render
     }
     inset = " " * (margin + 3)
     return Group(
-        indented(incident_title(incident, mark), margin),
+        incident_title(incident, " " * margin + mark),
         indented(Group(text(extent), bullets(reasons)), len(inset)),
         *(unbroken(f"{inset}{name:<7}{value}", "dim") for name, value in handles.items() if value),
     )

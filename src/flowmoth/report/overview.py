@@ -16,6 +16,7 @@ from flowmoth.report.incidents import (
     family_counts,
     incident_title,
     incident_view,
+    most_telling,
     ranked_view,
     target_label,
 )
@@ -117,18 +118,18 @@ def _story_view(
 ) -> RenderableType:
     """`told` has the host under which each incident was told, so that none is told twice."""
     incidents = [by_id[id_] for id_ in story.incidents if id_ in by_id]
-    by_score = sorted(incidents, key=lambda incident: -incident.score)
-    left_out = by_score[_INCIDENTS_OF_A_HOST:]
-    shown = {incident.id for incident in by_score[:_INCIDENTS_OF_A_HOST]}
+    telling = most_telling(sorted(incidents, key=lambda one: (-one.score, -one.connections)))
+    left_out = telling[_INCIDENTS_OF_A_HOST:]
+    shown = {incident.id for incident in telling[:_INCIDENTS_OF_A_HOST]}
     parts: list[RenderableType] = [Group(*_story_opening(rank, story), *_links(story))]
     for incident in (incident for incident in incidents if incident.id in shown):
         if (first := told.setdefault(incident.id, story.host)) == story.host:
             parts.append(incident_view(incident, margin=_MARGIN))
         else:
-            pointer = indented(text(f"told above, under {first}", "dim"), _MARGIN)
-            parts.append(indented(Group(incident_title(incident), pointer), _MARGIN))
+            pointer = indented(text(f"told above, under {first}", "dim"), 2 * _MARGIN)
+            parts.append(Group(incident_title(incident, " " * _MARGIN), pointer))
     if left_out:
-        rest = f"{len(left_out):,} more of lower rank: {family_counts(left_out)}"
+        rest = f"{len(left_out):,} more: {family_counts(left_out)}"
         parts.append(indented(text(rest, "dim"), _MARGIN))
     return spaced(parts)
 

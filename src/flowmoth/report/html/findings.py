@@ -17,6 +17,8 @@ from flowmoth.report.wording import period_text
 
 Period = tuple[float, float] | None
 
+_LEAST_REACH = 1800
+
 
 def write_incidents(
     path: str | os.PathLike[str],
@@ -70,13 +72,20 @@ def _with_period(about: About, period: Period) -> About:
     return [("Traffic", period_text(*period)), *about] if period else about
 
 
+def _drawn_period(times: Sequence[float], period: Period) -> tuple[float, float]:
+    """The incidents, and as much again of the traffic on each side: years would dwarf a day."""
+    start, end = min(times, default=0), max(times, default=0)
+    first, last = period or (start, end)
+    reach = max(end - start, _LEAST_REACH)
+    return min(max(first, start - reach), start), max(min(last, end + reach), end)
+
+
 def _data(
     items: list[Item], hosts: list[Item], leads: Sequence[Lead], period: Period
 ) -> dict[str, Any]:
     kinds = lead_words.by_kind(leads).values()
     lead_items = [lead_item(rank, lead) for own in kinds for rank, lead in enumerate(own, 1)]
-    times = [*(period or ()), *(time for item in items for time in item["span"])] or [0]
-    axis = time_axis(min(times), max(times))
+    axis = time_axis(*_drawn_period([time for item in items for time in item["span"]], period))
     return {
         "items": items,
         "hosts": hosts,

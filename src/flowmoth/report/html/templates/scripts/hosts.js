@@ -15,20 +15,22 @@ function stepView(item, host, open) {
   return disclosure(`step ${hueOf(family)}`, make("summary", "", what, said, when), () => detailView(item), open);
 }
 
-// In order of time. Of many, the highest in rank come first, and the rest on request.
+// In order of time. Of many, the best of each family and then the highest in rank are shown first.
 function stepsView(host, own, isFirst) {
   const [list, more] = [make("div"), button("more")];
   const byRank = own.toSorted((one, other) => one.keys[0] - other.keys[0]);
+  const best = new Map(byRank.toReversed().map((item) => [familyOf(item), item]));
+  const telling = [...new Set([...best.values(), ...byRank])];
   const views = new Map();
   const view = (item) => views.get(item) ?? views.set(item, stepView(item, host, isFirst && own.length === 1)).get(item);
   const show = (count) => {
-    const chosen = new Set(byRank.slice(0, count));
+    const chosen = new Set(telling.slice(0, count));
     list.replaceChildren(...own.filter((item) => chosen.has(item)).map(view));
     more.hidden = count >= own.length;
-    more.textContent = `Show more of lower rank (${grouped(own.length - count)} left)`;
+    more.textContent = `Show more (${grouped(own.length - count)} left)`;
     more.onclick = () => show(count + LIST_PAGE);
   };
-  show(STEPS_SHOWN);
+  show(Math.max(STEPS_SHOWN, best.size));
   return make("div", "steps", timeTicks(), list, more);
 }
 
