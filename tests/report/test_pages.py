@@ -99,14 +99,14 @@ def test_rules_have_an_index_a_search_and_labels_that_stand_apart(path, open_rep
     classes = {"classes": ["normal", "beacon", "upload"]}
     write_rules(path, RuleBase.from_dict(document | classes), about=())
     page = open_report(path, viewport=PHONE)
-    index = ["beacon", "steady calls", "well known", "upload", "much sent"]
+    index = ["beacon", "steady calls", "unless well known", "upload", "much sent"]
     assert page.inner_text(".index").splitlines() == index
     for caption in page.locator("figcaption").all():
         boxes = [label.bounding_box() for label in caption.locator("span").all()]
         assert all(a["x"] + a["width"] + 5 < b["x"] for a, b in pairwise(boxes))
     assert page.locator("figcaption span").nth(2).inner_text() == "19M"
     page.fill("#search", "Beacon rate")
-    assert page.inner_text(".index").splitlines() == ["beacon", "well known"]
+    assert page.inner_text(".index").splitlines() == ["beacon", "unless well known"]
     page.click(".index >> text=well known")
     assert page.locator(".rule:visible").all_inner_texts() == [page.inner_text(".rule:target")]
 

@@ -1,8 +1,12 @@
 """Names, types and values are those of Suricata's etc/schema.json and of the ECS reference."""
 
 import re
+import tomllib
 from datetime import UTC, datetime
+from importlib.resources import files
+from pathlib import Path
 
+from flowmoth.report.attack import technique_name
 from flowmoth.report.siem import ecs_event, eve_alert
 
 PING = {"proto": "icmp", "id.orig_h": "2001:db8::1", "id.orig_p": 128, "id.resp_p": 0}
@@ -88,7 +92,10 @@ def test_both_formats_carry_host_names_and_techniques(infection):
     ecs = ecs_event(tunnel)
     assert metadata["flowmoth_raised_by"] == list(ecs["flowmoth"]["raised_by"]) == ["dns-tunnel"]
     assert (ecs["host"], ecs["network"]["direction"]) == ({"ip": ["10.0.0.5"]}, "outbound")
-    assert [ecs["destination"]["domain"]] == ecs["related"]["hosts"] == ["tunnel.example"]
+    assert ecs["related"]["hosts"] == ["tunnel.example"]
+    assert ecs["dns"]["question"]["name"].endswith("b2.tunnel.example")
+    assert "domain" not in ecs["destination"]
+    assert ecs_event(infection.incidents[0])["destination"]["domain"] == "cdn.evil.example"
     assert ecs["threat"] == {
         "framework": "MITRE ATT&CK",
         "technique": {
@@ -109,3 +116,19 @@ def test_a_technique_that_is_not_known_here_keeps_its_id(incident):
 def test_ecs_says_when_the_event_was_made(incident):
     before = datetime.now(UTC).replace(microsecond=0)
     assert before <= datetime.fromisoformat(ecs_event(incident())["event"]["created"])
+
+
+def test_built_in_detections_have_the_manuals_signatures_and_named_techniques():
+    manual = (Path(__file__).parents[2] / "docs/outputs.md").read_text()
+    documents = [
+        tomllib.loads(file.read_text())
+        for file in (files("flowmoth.detections") / "builtin").iterdir()
+        if file.name.endswith(".toml")
+    ]
+    detections = [document for document in documents if "family" in document]
+    assert len(detections) > 10
+    for detection in detections:
+        assert (
+            "| {family} | {signature_id} | {category} | {priority} |".format(**detection) in manual
+        )
+        assert all(map(technique_name, detection.get("techniques", ())))

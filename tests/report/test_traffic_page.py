@@ -42,7 +42,7 @@ def test_the_page_opens_with_the_hosts_and_draws_their_evidence(traffic_page, in
     )
 
     beacon.locator("summary").click()
-    assert "middle half: 60 s to 62 s, of 8 gaps" in beacon.locator(".gaps").inner_text()
+    assert "half of 8 sampled: 60 s to 62 s" in beacon.locator(".gaps").inner_text()
     assert beacon.locator(".hours .bars i").count() == 14
     assert "T1071 Application Layer Protocol" in beacon.inner_text()
     tunnel.locator("summary").click()

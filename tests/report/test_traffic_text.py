@@ -43,7 +43,7 @@ def test_hosts_come_first_with_their_incidents_in_order_of_time(printed, infecti
         "      told above, under 10.0.0.5",
         "",
         "Noise from outside, which came to nothing: port scan (1).",
-        "flowmoth hunt shows 1 lead too weak for an incident.",
+        "flowmoth hunt shows leads that are too weak for an incident: upload.",
     ]
 
 

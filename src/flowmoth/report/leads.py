@@ -10,7 +10,7 @@ from flowmoth.incidents.overview import Lead
 from flowmoth.report.outline import Bar
 from flowmoth.report.overview import caveat_lines, opening
 from flowmoth.report.terminal import bullets, heading, indented, spaced, table, text
-from flowmoth.report.wording import counted, since, some_of
+from flowmoth.report.wording import counted, since
 
 WHAT_LEADS_ARE = (
     "A lead is worth a look, and is often harmless. Its score comes from the factors beside it, "
@@ -36,12 +36,12 @@ def by_kind(leads: Sequence[Lead]) -> dict[str, list[Lead]]:
 def parties(lead: Lead, arrow: str = "<->") -> str:
     """A lead does not say which end began, so the arrow points both ways."""
     others = lead.addresses or lead.names
-    peer = lead.peer or ", ".join([*others[:1], *["..."] * (len(others) > 1)])
+    peer = lead.peer or _first_of(others, 1)
     return f"{lead.host} {arrow} {peer}" if peer else lead.host
 
 
 def service(lead: Lead) -> str:
-    return f"port{'s' * (len(lead.ports) > 1)} {some_of(lead.ports, most=2)}" if lead.ports else ""
+    return f"port{'s' * (len(lead.ports) > 1)} {_first_of(lead.ports, 2)}" if lead.ports else ""
 
 
 def leads_view(
@@ -53,6 +53,11 @@ def leads_view(
         parts += [_lead_view(rank, lead) for rank, lead in enumerate(own, 1)]
     caveats = caveat_lines(tally) if tally else []
     return spaced([*parts, Group(*caveats) if caveats else None])
+
+
+def _first_of(busiest: Sequence[object], most: int) -> str:
+    """A lead lists only the busiest, so the rest cannot be counted."""
+    return ", ".join(map(str, busiest[:most])) + " and others" * (len(busiest) > most)
 
 
 def _lead_view(rank: int, lead: Lead) -> RenderableType:

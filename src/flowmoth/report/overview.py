@@ -86,7 +86,8 @@ def caveat_lines(tally: Tally) -> list[RenderableType]:
 def _framed(
     overview: Overview, tally: Tally, headline: str, body: Sequence[RenderableType]
 ) -> RenderableType:
-    leads = f"flowmoth hunt shows {counted(len(overview.leads), 'lead')} too weak for an incident."
+    kinds = ", ".join(dict.fromkeys(lead.kind for lead in overview.leads))
+    leads = f"flowmoth hunt shows leads that are too weak for an incident: {kinds}."
     remarks = [noise_text(overview), leads if overview.leads else ""]
     closing = [*(text(remark) for remark in remarks if remark), *caveat_lines(tally)]
     return spaced([opening(headline, overview.period), *body, Group(*closing) if closing else None])

@@ -87,7 +87,9 @@ def ecs_event(incident: Incident) -> dict[str, Any]:
     has_ports = flow.transport in ("tcp", "udp")
     transport = "ipv6-icmp" if flow.transport == "icmp" and ":" in flow.source else flow.transport
     addresses = dict.fromkeys((incident.host, *incident.sources, *incident.targets))
-    domain = {"domain": incident.names[0]} if incident.names else {}
+    # A lookup's destination is the resolver, which the name is not that of.
+    lookups = incident.detail.sample_names
+    domain = {"domain": incident.names[0]} if incident.names and not lookups else {}
     event = {
         "@timestamp": _ecs_time(incident.start),
         "ecs": {"version": ECS_VERSION},
@@ -112,6 +114,7 @@ def ecs_event(incident: Incident) -> dict[str, Any]:
         "destination": _ecs_endpoint(flow.target, flow.target_port if has_ports else None) | domain,
         "network": {"transport": transport, "direction": incident.direction},
         "host": {"ip": [incident.host]} if _is_ip(incident.host) else None,
+        "dns": {"question": {"name": lookups[0]}} if lookups else None,
         "threat": _ecs_threat(incident.techniques),
         "related": _without_gaps(
             {"ip": list(filter(_is_ip, addresses)), "hosts": list(incident.names) or None}

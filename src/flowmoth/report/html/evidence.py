@@ -6,7 +6,7 @@ from typing import Any
 
 from flowmoth.core.finding import Reason
 from flowmoth.core.units import time_text
-from flowmoth.report.wording import counted, number, printable, quantity, timestamp, value_range
+from flowmoth.report.wording import number, printable, quantity, timestamp, value_range
 
 SAMPLE_COLUMNS = (
     "start (UTC)",
@@ -64,7 +64,7 @@ def gap_histogram(gaps: Sequence[float]) -> dict[str, Any] | None:
             time_text(median),
             f"≥ {time_text(median * 10)}",
         ],
-        "note": f"middle half: {middle}, of {counted(len(ordered), 'gap')} sampled",
+        "note": f"half of {len(ordered):,} sampled: {middle}",
     }
 
 

@@ -4,7 +4,7 @@ An item has the `cells` of its line, the `keys` by which they sort (null for the
 the filter can `find` in it, its `span` in time, and the parts of its details.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flowmoth.incidents.incident import Incident
@@ -23,6 +23,9 @@ from flowmoth.report.html.search_index import search_index
 from flowmoth.report.wording import period_text, printable, since, some_of, timestamp
 
 Item = dict[str, Any]
+
+_LONG_NAMES_SHOWN = 4
+_ROOM_FOR_NAMES = 600
 
 # Each column's title, and whether a first click on it puts the largest first.
 INCIDENT_COLUMNS = {
@@ -48,7 +51,7 @@ def incident_item(rank: int, incident: Incident) -> Item:
         "reasons": [reason_data(reason) for reason in incident.reasons],
         "gaps": gap_histogram(detail.gaps),
         "hours": hour_counts(detail.hours),
-        "lookups": texts(*detail.sample_names),
+        "lookups": texts(*_a_few(detail.sample_names)),
         "samples": [sample_cells(row) for row in incident.samples],
         "copies": _pairs(copies),
         "facts": _pairs(_incident_facts(incident)),
@@ -129,6 +132,10 @@ def _incident_facts(incident: Incident) -> dict[str, str]:
         "Raised by": ", ".join(incident.raised_by),
         "Incident id": incident.id + ", still open" * (incident.status == "open"),
     }
+
+
+def _a_few(names: Sequence[str]) -> Sequence[str]:
+    return names[:_LONG_NAMES_SHOWN] if sum(map(len, names)) > _ROOM_FOR_NAMES else names
 
 
 def _pairs(named: Mapping[str, str]) -> list[list[str]]:

@@ -53,7 +53,9 @@ def _rules(base: RuleBase, records: Mapping[str, str]) -> dict[str, Any]:
     groups: dict[str, list[dict[str, Any]]] = {}
     for place, rule in enumerate(base.rules, 1):
         demands = rule_words.conditions(rule, base)
+        group, entry = _place_in_index(rule)
         card = {
+            "entry": entry,
             "id": f"rule-{place}",
             "name": rule.name,
             "then": rule_words.conclusion(rule),
@@ -61,15 +63,17 @@ def _rules(base: RuleBase, records: Mapping[str, str]) -> dict[str, Any]:
             "inputs": " ".join(demands),
             "conditions": [(text, shapes.get((rule.name, name))) for name, text in demands.items()],
         }
-        groups.setdefault(_group(rule, base), []).append(card)
+        groups.setdefault(group, []).append(card)
     notes = [base.description, rule_words.HOW_RULES_FIRE]
     return {"notes": notes, "groups": groups, "always": rule_words.ALWAYS, "normal": NORMAL}
 
 
-def _group(rule: Rule, base: RuleBase) -> str:
-    """The rule's class, or the one that its name starts with: an exclusion's own family."""
-    named = rule.name.partition(": ")[0]
-    return named if named in base.classes else rule.then if isinstance(rule.then, str) else "rules"
+def _place_in_index(rule: Rule) -> tuple[str, str]:
+    """The rule's heading and entry. `beacon: a monitor` is a detection's; others go by class."""
+    detection, colon, name = rule.name.partition(": ")
+    if colon:
+        return detection, f"unless {name}" if rule.then == NORMAL else name
+    return rule.then if isinstance(rule.then, str) else "rules", rule.name
 
 
 def _tick(value: float, unit: str) -> str:

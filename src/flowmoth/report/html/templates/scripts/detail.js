@@ -34,8 +34,9 @@ function samplesView(samples) {
     view.classList.toggle("unknown", text === "-");
     return view;
   };
-  const head = make("thead", "", make("tr", "", ...titles.map(cell("th"))));
-  const body = make("tbody", "", ...samples.map((row) => make("tr", "", ...row.map(cell("td")))));
+  const isKnown = (_, column) => samples.some((row) => row[column] !== "-");
+  const line = (tag) => (texts) => make("tr", "", ...texts.map(cell(tag)).filter(isKnown));
+  const [head, body] = [make("thead", "", line("th")(titles)), make("tbody", "", ...samples.map(line("td")))];
   return make("div", "scroll", make("table", "samples", head, body));
 }
 

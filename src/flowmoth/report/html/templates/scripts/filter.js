@@ -29,7 +29,8 @@ function setUpFilter() {
   const [search, family] = [byId("search"), byId("family")];
   family.append(...families.map((name) => new Option(name, name)));
   // The file may have been written anew since the choice was made.
-  if (!families.includes(choice.family)) Object.assign(choice, { family: "", slice: null });
+  if (!families.includes(choice.family)) choice.family = "";
+  if (!byId("timeline")) choice.slice = null;
   search.oninput = family.onchange = () => choose({ query: search.value, family: family.value, slice: null });
   followers.push(() => {
     if (search.value !== choice.query) search.value = choice.query;

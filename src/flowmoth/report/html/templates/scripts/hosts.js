@@ -6,9 +6,9 @@ const STEPS_SHOWN = 8;
 const LINKS_PAGE = 6;
 
 function stepView(item, host, open) {
-  const [, family, parties, start] = item.cells;
+  const [, family, parties, start, , score] = item.cells;
   const others = parties.startsWith(`${host} →`) ? parties.slice(host.length + 1) : parties;
-  const what = make("span", "what", familyLabel(family), " ", make("span", "", others));
+  const what = make("span", "what", familyLabel(family), " ", make("span", "", others), " ", make("small", "", `score ${score}`));
   const said = make("small", "", item.reasons[0]?.[0] ?? "");
   const when = make("div", "when", spanView(item), make("small", "", start));
   when.style.setProperty("--start", `${placeInTime(item.span[0])}%`);

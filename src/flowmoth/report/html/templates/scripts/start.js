@@ -1,6 +1,6 @@
 setUpFilter();
 if (items.length) setUpList();
-if (items.length && axis) setUpTimeline();
+if (byId("timeline")) setUpTimeline();
 if (hosts.length) setUpHosts();
 if (leads.length) setUpLeads();
 choose({});
