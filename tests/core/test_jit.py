@@ -1,3 +1,4 @@
+import gc
 import logging
 
 from flowmoth.core.jit import _CompileNotice, kernel
@@ -13,3 +14,4 @@ def test_a_kernel_works_where_no_cache_can_be_written_and_says_that_it_compiles(
     with caplog.at_level(logging.INFO, "flowmoth"):
         assert kernel()(module["double"])(21) == 42
     assert "Compiling" in caplog.text
+    assert gc.isenabled()

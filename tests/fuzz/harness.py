@@ -11,11 +11,13 @@ The command writes each failing input to the current folder.
 import faulthandler
 import json
 import logging
+import math
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -39,6 +41,7 @@ _TOKENS = (
     b"9" * 25, b"0x", b"::", b"\\ud800", b"\x1b[2J", b"\n#fields\tts\n", b"\n#separator \n",
 )  # fmt: skip
 
+_MESSAGE_CONNECTIONS = 13
 _ANSWERS = (
     (1, bytes(4)), (28, bytes(15) + b"\1"), (5, b"\3cdn\xc0\x10"), (15, b"\0\5\xc0\x0c"),
     (16, b"\2hi\3you"), (33, bytes(6) + b"\1a\0"), (46, bytes(18) + b"\xc0\x0c"), (10, b"any"),
@@ -195,6 +198,19 @@ def _meter(data: bytes) -> int:
         return 0
 
 
+def _meter_both_ways(data: bytes) -> int:
+    """The readers of names must agree with themselves, compiled and interpreted."""
+    results = []
+    for limit in (0, math.inf):
+        with patch("flowmoth.io.packets.compiling.INTERPRETED_BYTES", limit):
+            results.append(traces.meter_events(data, [len(data) // 3], capacity=256))
+    (compiled, tally), (interpreted, same_tally) = results
+    assert tally.counts == same_tally.counts
+    assert all(frame.equals(getattr(interpreted, log)) for log, frame in compiled.logs())
+    assert compiled.conn.height == _MESSAGE_CONNECTIONS
+    return compiled.conn.height
+
+
 def _read(data: bytes) -> int:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "input").write_bytes(data)
@@ -224,7 +240,7 @@ class Target(NamedTuple):
 
 TARGETS = {
     "packets": Target(lambda: _pcapng(_linked_packets()), _meter, _damaged_packets),
-    "messages": Target(bytes, _meter, _damaged_messages),
+    "messages": Target(bytes, _meter_both_ways, _damaged_messages),
     "pcap": Target(lambda: _written(write_pcap)),
     "pcapng": Target(lambda: _pcapng(_linked_packets())),
     "zeek-tsv": Target(lambda: _written(write_zeek, labels=True)),

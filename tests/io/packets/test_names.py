@@ -1,3 +1,4 @@
+import math
 from ipaddress import IPv6Address
 
 import pytest
@@ -35,7 +36,14 @@ NAME = "www.example.com"
 ADDRESS = 1, bytes([192, 0, 2, 80])
 LOOKUP = ["query", "qtype_name", "rcode_name", "answers"]
 HELLO = tls_records(hello(NAME, padding=1800))
-SEEDED = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+SEEDED = settings(max_examples=20, deadline=None, derandomize=True, database=None)
+
+
+@pytest.fixture(autouse=True, scope="module", params=[0, math.inf], ids=["compiled", "interpreted"])
+def _either_way(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("flowmoth.io.packets.compiling.INTERPRETED_BYTES", request.param)
+        yield
 
 
 def events_of(packets, **options):

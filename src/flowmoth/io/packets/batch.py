@@ -28,19 +28,23 @@ class PacketBatch:
         return self.count + packets <= len(self.packets) and self._bytes < _BYTES
 
     def add(self, chunk: np.ndarray, count: int) -> np.ndarray:
-        """Decode the next `count` frames, which point into `chunk`. Returns their packets."""
+        """Decode the next `count` frames, which point into `chunk`. Returns their outcomes.
+
+        That is nothing if all were decoded at once.
+        """
         places = slice(self.count, self.count + count)
         frames, packets = self.frames[places], self.packets[places]
         first, after = frames["start"][0], frames["start"][-1] + frames["captured"][-1]
         frames["start"] += self._store(chunk[first:after]) - first
         self.times[places] = frames["time"]
-        decode.decode(self.data, frames, FIRST_LAYERS, packets)
+        self.count += count
+        if not decode.decode(self.data, frames, FIRST_LAYERS, packets):
+            return packets["outcome"][:0]
         for whole in self._reassembler.join(self.data, frames, packets):
             packets["payload_at"][whole.place] += self._store(np.frombuffer(whole.data, np.uint8))
             if whole.earlier:
-                self.fragments[self.count + whole.place] = whole.earlier
-        self.count += count
-        return packets
+                self.fragments[places.start + whole.place] = whole.earlier
+        return packets["outcome"]
 
     def drop(self, count: int) -> None:
         """Forget the first packets."""

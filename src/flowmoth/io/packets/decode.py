@@ -7,6 +7,7 @@ where that begins, or an outcome. The steps share a file because the compile cac
 import numpy as np
 
 from flowmoth.io.packets.compiling import Record, as_int, checked_loop, checked_step
+from flowmoth.io.packets.roles import ICMP_COUNTERPARTS, ICMPV6_COUNTERPARTS
 
 PACKET = np.dtype(
     [
@@ -24,11 +25,12 @@ PACKET = np.dtype(
         ("body_at", "i4"),  # where the last header that was reached begins
         ("end_at", "i8"),  # where that IP packet ends, captured or not
         ("source_port", "u2"),  # for ICMP, the type
-        ("target_port", "u2"),  # for ICMP, the code
+        ("target_port", "u2"),  # for ICMP, the type of its counterpart, or else the code
         ("protocol", "u1"),
         ("flags", "u1"),
         ("outcome", "u1"),
-        # The tracker fills the rest.
+        ("one_way", "?"),  # ICMP that is neither a request nor a reply
+        # The table and the tracker fill the rest.
         ("reply", "?"),  # sent by the responder
         ("first_payload", "?"),  # of its side of the connection
         ("slot", "i4"),
@@ -83,11 +85,11 @@ def _typed_header(frame: np.ndarray, layer: int, at: int) -> tuple[int, int]:
     """A header of fixed size that holds an EtherType."""
     if layer == ETHERNET:
         type_at, size = 12, 14
-    elif layer in (_VLAN, _OUTER_VLAN, _OLD_OUTER_VLAN, CISCO_HDLC):
+    elif layer == _VLAN or layer == _OUTER_VLAN or layer == _OLD_OUTER_VLAN or layer == CISCO_HDLC:
         type_at, size = 2, 4
     elif layer == _VN_TAG:
         type_at, size = 4, 6
-    elif layer in (_E_TAG, _CISCO_METADATA):
+    elif layer == _E_TAG or layer == _CISCO_METADATA:
         type_at, size = 6, 8
     elif layer == _BACKBONE:  # IEEE 802.1ah: a service tag, then the customer's frame
         type_at, size = 16, 18
@@ -113,9 +115,9 @@ def _ppp(frame: np.ndarray, at: int) -> tuple[int, int]:
     if _two(frame, at) == 0xFF03:
         at += 2
     protocol, size = (as_int(frame[at]), 1) if frame[at] & 1 else (_two(frame, at), 2)
-    if protocol in (0x21, 0x57):
+    if protocol == 0x21 or protocol == 0x57:
         return IP, at + size
-    return (_MPLS if protocol in (0x281, 0x283) else NOT_IP), at + size
+    return (_MPLS if (protocol == 0x281 or protocol == 0x283) else NOT_IP), at + size
 
 
 @checked_step
@@ -187,8 +189,8 @@ def _gre(frame: np.ndarray, at: int) -> tuple[int, int]:
 def _transport(frame: np.ndarray, protocol: int, at: int, packet: Record) -> int:
     packet.protocol = protocol
     packet.source_port = packet.target_port = packet.flags = packet.seq = 0
-    packet.size = packet.head = packet.captured = 0
-    if protocol not in (TCP, UDP, ICMP, ICMPV6):
+    packet.size = packet.head = packet.captured = packet.one_way = 0
+    if protocol != TCP and protocol != UDP and protocol != ICMP and protocol != ICMPV6:
         return DECODED
     header = 8
     if protocol == TCP:
@@ -199,8 +201,10 @@ def _transport(frame: np.ndarray, protocol: int, at: int, packet: Record) -> int
     size = packet.end_at - at - header
     if size < 0 or (protocol == TCP and header < 20):
         return MALFORMED
-    if protocol in (ICMP, ICMPV6):
-        packet.source_port, packet.target_port = frame[at], frame[at + 1]
+    if protocol == ICMP or protocol == ICMPV6:
+        other = ICMP_COUNTERPARTS[frame[at]] if protocol == ICMP else ICMPV6_COUNTERPARTS[frame[at]]
+        packet.source_port, packet.one_way = frame[at], other < 0
+        packet.target_port = frame[at + 1] if other < 0 else other
     else:
         packet.source_port, packet.target_port = _two(frame, at), _two(frame, at + 2)
     packet.size = _two(frame, at + 4) - 8 if protocol == UDP and _two(frame, at + 4) >= 8 else size
@@ -221,9 +225,10 @@ def _in_udp(frame: np.ndarray, port: int, at: int) -> tuple[int, int]:
         return ETHERNET, at + 8
     if port == _VXLAN_GPE_PORT and first & 0xFC == 0x0C and 1 <= carried <= 3:
         return (ETHERNET if carried == 3 else IP), at + 8
-    if port == _GENEVE_PORT and first < 0x40 and carried in (ETHERNET, IP, _IPV6):  # RFC 8926
+    typed = carried == ETHERNET or carried == IP or carried == _IPV6
+    if port == _GENEVE_PORT and first < 0x40 and typed:  # RFC 8926
         return carried, at + 8 + 4 * first
-    if port == _GRE_PORT and first & 0x4F == 0 and carried in (ETHERNET, IP, _IPV6):  # RFC 8086
+    if port == _GRE_PORT and first & 0x4F == 0 and typed:  # RFC 8086
         return _IN_IP + _GRE, at
     if port == _MPLS_PORT:  # RFC 7510
         return _MPLS, at
@@ -231,21 +236,22 @@ def _in_udp(frame: np.ndarray, port: int, at: int) -> tuple[int, int]:
         return _TZSP_TAG, at + 4
     # These ports have other uses, so the frame inside must look like one too.
     if port in _OTHER_VXLAN_PORTS and first & 0x08 and at + 22 <= len(frame):
-        framed = _two(frame, at + 20) in (IP, _IPV6, _VLAN, _ARP)
+        inner = _two(frame, at + 20)
+        framed = inner == IP or inner == _IPV6 or inner == _VLAN or inner == _ARP
         return (ETHERNET if framed else DECODED), at + 8
     return DECODED, at
 
 
 @checked_step
 def _in_ip(frame: np.ndarray, protocol: int, at: int, packet: Record) -> tuple[int, int]:
-    if protocol in (_IP_IN_IP, _IPV6_IN_IP):
+    if protocol == _IP_IN_IP or protocol == _IPV6_IN_IP:
         return IP, at
     if protocol == _GRE:
         return _gre(frame, at)
     if protocol == _AUTHENTICATION:  # RFC 4302 counts its length in other units
         return _IN_IP + frame[at], at + 8 + 4 * frame[at + 1]
     if frame[packet.ip_at] >> 4 == 6:
-        if protocol in (_HOP_BY_HOP, _ROUTING, _DESTINATION_OPTIONS):
+        if protocol == _HOP_BY_HOP or protocol == _ROUTING or protocol == _DESTINATION_OPTIONS:
             return _IN_IP + frame[at], at + 8 + 8 * frame[at + 1]
         if protocol == _FRAGMENT_HEADER:
             return (FRAGMENT if _two(frame, at + 2) & 0xFFF9 else _IN_IP + frame[at]), at + 8
@@ -260,8 +266,9 @@ def _in_ip(frame: np.ndarray, protocol: int, at: int, packet: Record) -> tuple[i
 @checked_loop
 def decode(
     data: np.ndarray, frames: np.ndarray, first_layers: np.ndarray, packets: np.ndarray
-) -> None:
-    """Fill one PACKET for each FRAME. Its other fields mean something only if it is DECODED."""
+) -> int:
+    """Fill one PACKET for each FRAME. Returns how many are not DECODED, and so lack fields."""
+    undecoded = 0
     for index in range(len(frames)):
         place, packet = frames[index], packets[index]
         frame = data[place.start : place.start + place.captured]
@@ -272,7 +279,7 @@ def decode(
                 layer = CUT_SHORT
             elif layer >= _IN_IP:
                 layer, at = _in_ip(frame, layer - _IN_IP, at, packet)
-            elif layer in (IP, _IPV6):
+            elif layer == IP or layer == _IPV6:
                 layer, at = _ip(frame, at, length, packet)
             elif layer == LOOPBACK:  # its address family differs from system to system
                 layer, at = IP, at + 4
@@ -280,7 +287,7 @@ def decode(
                 layer, at = PPP, at + 6
             elif layer == PPP:
                 layer, at = _ppp(frame, at)
-            elif layer in (_MPLS, _MULTICAST_MPLS):
+            elif layer == _MPLS or layer == _MULTICAST_MPLS:
                 layer, at = _mpls(frame, at)
             elif layer == NFLOG:
                 layer, at = _nflog(frame, at)
@@ -294,3 +301,5 @@ def decode(
                 layer, at = _typed_header(frame, layer, at)
         packet.outcome, packet.body_at = layer, at
         packet.payload_at += place.start
+        undecoded += layer != DECODED
+    return undecoded

@@ -30,7 +30,7 @@ _BAD = -1
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8).copy()
 _WORDS = np.frombuffer(b"TXT \0SPF \0RRSIG \0<unknown type=\0", np.uint8).copy()
 _TXT_WORD, _SPF_WORD, _RRSIG_WORD, _UNKNOWN_WORD = as_int([0, 5, 10, 17])
-_NEWLINE, _SPACE, _COMMA, _DOT, _COLON, _CLOSE, _BACKSLASH, _X = as_int(list(b"\n ,.:>\\x"))
+_TAB, _NEWLINE, _SPACE, _COMMA, _DOT, _COLON, _CLOSE, _BACKSLASH, _X = as_int([*b"\t\n ,.:>\\x"])
 _TEN, _SIXTEEN = as_int([10, 16])
 
 
@@ -185,12 +185,12 @@ def _read(message: np.ndarray, header: Record, text: np.ndarray) -> tuple[int, i
 def read_dns(
     bodies: np.ndarray, messages: np.ndarray, headers: np.ndarray, text: np.ndarray
 ) -> int:
-    """Fill a zeroed HEADER and write two lines, the name and the answers, for each MESSAGE."""
+    """Fill a zeroed HEADER and write a line, the name and the answers, for each MESSAGE."""
     to = as_int(0)
     for index in range(len(messages)):
-        start, size = messages[index].start, messages[index].size
+        start, size = messages[index].start, messages[index].length
         room = text[to : to + TEXT_A_BYTE * size + TEXT_A_MESSAGE - 1]
         name_end, end = _read(bodies[start : start + size], headers[index], room)
-        text[to + name_end] = text[to + end] = _NEWLINE
+        text[to + name_end], text[to + end] = _TAB, _NEWLINE
         to += end + 1
     return to

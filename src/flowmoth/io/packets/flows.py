@@ -7,8 +7,7 @@ import numpy as np
 
 from flowmoth.core.memory import untouched_zeros
 from flowmoth.core.tally import Tally
-from flowmoth.io.packets.decode import DECODED
-from flowmoth.io.packets.roles import look_like_replies, pair_icmp
+from flowmoth.io.packets.roles import PORT_ROLES
 from flowmoth.io.packets.stamps import JUMP_SECONDS
 from flowmoth.io.packets.table import SlotTable
 from flowmoth.io.packets.tracker import FLOW, TCP_SECONDS, VACANT, track
@@ -55,21 +54,10 @@ class OpenFlows:
         yield from self._remove(np.flatnonzero((deadlines != VACANT) & (deadlines <= now)))
 
     def _track(self, packets: np.ndarray, times: np.ndarray) -> Finished:
-        one_way = pair_icmp(packets)
-        slots, backward = self._table.assign(packets, packets["outcome"] == DECODED, one_way)
+        backward = self._table.assign(packets)
         clocks = np.maximum.accumulate(times).clip(self.clock)
-        finished = self._displaced
-        count = track(
-            packets,
-            times,
-            clocks,
-            slots,
-            backward,
-            look_like_replies(packets),
-            self._flows,
-            self._deadlines,
-            finished,
-        )
+        finished, flows = self._displaced, (self._flows, self._deadlines)
+        count = track(packets, times, clocks, backward, PORT_ROLES, *flows, finished)
         self.clock, self._last_time = float(clocks[-1]), times[-1]
         return finished[:count].copy(), self._table.keys.take(finished["slot"][:count])
 

@@ -26,7 +26,7 @@ MESSAGE = np.dtype(
     [
         ("packet", PACKET),  # the one that completed it
         ("start", "i8"),
-        ("size", "i8"),
+        ("length", "i8"),
         ("kind", "u1"),
         ("partial", "?"),  # its end is missing
     ],
@@ -123,9 +123,9 @@ def _give(body: np.ndarray, kind: int, partial: bool, packet: Record, out: Recor
     ledger, messages, data = out
     message = messages[ledger.messages]
     message.packet, message.kind, message.partial = packet, kind, partial
-    message.start, message.size = ledger.bytes, _copy(body, data[ledger.bytes :])
+    message.start, message.length = ledger.bytes, _copy(body, data[ledger.bytes :])
     ledger.messages += 1
-    ledger.bytes += message.size
+    ledger.bytes += message.length
 
 
 @checked_step

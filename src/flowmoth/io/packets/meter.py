@@ -112,14 +112,14 @@ class Meter:
             at = after
             if count:
                 self.latest = float(frames["time"][count - 1])
-                self._count(batch.add(data, count))
+                self._count(count, batch.add(data, count))
             if not batch.has_room(self._frames_a_walk):
                 yield from self._pass_on(silence=None)
 
-    def _count(self, packets: np.ndarray) -> None:
-        self.packets += len(packets)
-        self._tally.add("read", "packets", len(packets))
-        outcomes = np.bincount(packets["outcome"], minlength=decode.OUTCOMES)
+    def _count(self, packets: int, each_outcome: np.ndarray) -> None:
+        self.packets += packets
+        self._tally.add("read", "packets", packets)
+        outcomes = np.bincount(each_outcome, minlength=decode.OUTCOMES)
         for outcome, reason in _SKIPPED.items():
             self._tally.add("skipped", reason, outcomes[outcome])
         self.undecoded += int(outcomes[list(_SKIPPED)].sum() - outcomes[decode.NOT_IP])
@@ -152,6 +152,8 @@ class Meter:
         flows, keys = map(_joined, zip(*self._finished, strict=True))
         self._finished, self._waiting = [], 0
         rows, still_open = connection_records(flows, keys), flows["still_open"].copy()
+        if not still_open.any():
+            return replace(events, conn=rows, clock=self._clock)
         ended, going_on = rows.filter(~still_open), rows.filter(still_open)
         return replace(events, conn=ended, open_conn=going_on, clock=self._clock)
 

@@ -12,9 +12,10 @@ from flowmoth.core.memory import untouched_zeros
 from flowmoth.core.tally import Tally
 from flowmoth.io.packets import dns, messages, web
 from flowmoth.io.packets.batch import PacketBatch
+from flowmoth.io.packets.compiling import ReaderOnDemand
+from flowmoth.io.packets.decode import MAPPED_IPV4
 from flowmoth.io.packets.lookups import Lookups, code_names, type_names
 from flowmoth.io.packets.records import id_columns
-from flowmoth.io.packets.roles import to_multicast
 
 if TYPE_CHECKING:
     from flowmoth.io.packets.quic import QuicHellos
@@ -27,6 +28,7 @@ _KINDS = {
     messages.HELLO: "TLS hellos",
     messages.REQUEST: "HTTP requests",
 }
+_read_dns, _read_web = ReaderOnDemand(dns.read_dns), ReaderOnDemand(web.read_web)
 
 
 class NameReader:
@@ -85,7 +87,7 @@ class NameReader:
     def _with_quic_hellos(self, held: np.ndarray, bodies: np.ndarray) -> np.ndarray:
         """Turn each QUIC packet that completes a hello into that hello, kept after `bodies`."""
         hellos = bytearray()
-        starts, sizes, uids = held["start"], held["size"], held["packet"]["uid"]
+        starts, sizes, uids = held["start"], held["length"], held["packet"]["uid"]
         for at in np.flatnonzero(held["kind"] == messages.QUIC_INITIAL).tolist():
             datagram = bodies[starts[at] : starts[at] + sizes[at]].tobytes()
             if hello := self._quic.add(int(uids[at]), datagram):
@@ -96,8 +98,10 @@ class NameReader:
 
     def _dns_messages(self, held: np.ndarray, bodies: np.ndarray) -> pl.DataFrame:
         headers, packets = np.zeros(len(held), dns.HEADER), held["packet"]
-        text = np.empty(dns.TEXT_A_BYTE * held["size"].sum() + dns.TEXT_A_MESSAGE * len(held), "u1")
-        query, answers = _fields(text[: dns.read_dns(bodies, held, headers, text)], 2)
+        text = np.empty(
+            dns.TEXT_A_BYTE * held["length"].sum() + dns.TEXT_A_MESSAGE * len(held), "u1"
+        )
+        query, answers = _fields(text[: _read_dns(bodies, held, headers, text)], 2)
         readable, response = headers["readable"].copy(), headers["response"].copy()
         self._count_unreadable(held, readable)
         mended = int(np.count_nonzero(readable & ~headers["sound"] & ~held["partial"]))
@@ -109,16 +113,16 @@ class NameReader:
             answers=answers,
             response=response,
             clock=packets["clock"].copy(),
-            multicast=to_multicast(packets),
+            multicast=_to_multicast(packets),
             key=packets["uid"] ^ headers["id"],
         )
         return rows.filter(readable)
 
     def _web_records(self, held: np.ndarray, bodies: np.ndarray) -> dict[str, pl.DataFrame]:
         readable, hello = np.zeros(len(held), bool), held["kind"] == messages.HELLO
-        text = np.empty(web.TEXT_A_BYTE * held["size"].sum() + web.LINES * len(held), np.uint8)
-        size = web.read_web(bodies, held, readable, text)
-        first, uri, host, agent = _fields(text[:size], web.LINES)
+        text = np.empty(web.TEXT_A_BYTE * held["length"].sum() + web.FIELDS * len(held), np.uint8)
+        size = _read_web(bodies, held, readable, text)
+        first, uri, host, agent = _fields(text[:size], web.FIELDS)
         self._count_unreadable(held, readable)
         rows = _records(held)
         requests = rows.with_columns(method=first, host=host, uri=uri, user_agent=agent)
@@ -156,8 +160,14 @@ def _records(held: np.ndarray) -> pl.DataFrame:
     return pl.DataFrame({"ts": packets["time"].copy(), **ids})
 
 
+def _to_multicast(packets: np.ndarray) -> np.ndarray:
+    high, low = packets["target_high"], packets["target_low"]
+    return (high >> 56 == -1) | ((high == 0) & (low >> 28 == MAPPED_IPV4 >> 28 | 0xE))
+
+
 def _fields(text: np.ndarray, count: int) -> list[pl.Series]:
-    """Lines of ASCII dealt to `count` columns in turn. An empty line is null."""
-    lines = pl.Series([text[:-1].tobytes()]).cast(pl.String).str.split("\n")[0]
-    lines = pl.select(pl.when(lines != "").then(lines)).to_series()
-    return [lines.gather_every(count, column) for column in range(count)]
+    """The columns of lines with `count` fields between tabs. An empty field is null."""
+    schema = {str(column): pl.String for column in range(count)}
+    return pl.read_csv(
+        text.tobytes(), has_header=False, separator="\t", quote_char=None, schema=schema
+    ).get_columns()

@@ -130,11 +130,11 @@ def _walk(
     count = 0
     while count < len(frames) and at + _SMALLEST_BLOCK <= len(data):
         kind, size = _word(data, at, big_endian), _word(data, at + 4, big_endian)
-        if kind in (_SECTION, _INTERFACE) or size < _SMALLEST_BLOCK or size > most_bytes:
+        if (kind == _SECTION or kind == _INTERFACE) or size < _SMALLEST_BLOCK or size > most_bytes:
             break
         if size & 3 or at + size > len(data) or _word(data, at + size - 4, big_endian) != size:
             break
-        if kind in (_PACKET, _OLD_PACKET, _SIMPLE_PACKET):
+        if kind == _PACKET or kind == _OLD_PACKET or kind == _SIMPLE_PACKET:
             if not _locate(data, at, frames[count], big_endian, interfaces):
                 break
             count += 1

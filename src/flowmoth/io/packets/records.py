@@ -65,7 +65,7 @@ def id_columns(uids: np.ndarray, ends: np.ndarray, backward: np.ndarray) -> dict
     orig_low, resp_low = of_each_side("low")
     orig_port, resp_port = of_each_side("port")
     return {
-        "uid": uid_texts(uids),
+        "uid": _uid_texts(uids),
         "id.orig_h": _address_texts(orig_high, orig_low),
         "id.orig_p": pl.Series(orig_port.astype(np.int32)),
         "id.resp_h": _address_texts(resp_high, resp_low),
@@ -74,10 +74,10 @@ def id_columns(uids: np.ndarray, ends: np.ndarray, backward: np.ndarray) -> dict
     }
 
 
-def uid_texts(uids: np.ndarray) -> pl.Series:
-    """C and sixteen hexadecimal digits."""
-    packed = pl.Series(uids.astype(">i8").view(np.uint8).reshape(-1, 8))
-    return "C" + packed.cast(pl.List(pl.UInt8)).cast(pl.Binary).bin.encode("hex")
+def _uid_texts(uids: np.ndarray) -> pl.Series:
+    """Sixteen hexadecimal digits. The first is c, so that no spreadsheet sees a number."""
+    packed = (uids.view(np.uint64) >> 4 | 0xC << 60).astype(">u8").tobytes()
+    return pl.Series([packed.hex(" ", 8)]).str.split(" ")[0][: len(uids)]
 
 
 def _stream_bytes(side: np.ndarray, peer: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from flowmoth.io.packets.decode import TCP, UDP
-from flowmoth.io.packets.tracker import DNS_PORTS
+from flowmoth.io.packets.roles import DNS_PORTS
 
 _HEAD_BYTES = 8
 _ANY = b""

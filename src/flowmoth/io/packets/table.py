@@ -6,6 +6,7 @@ import numpy as np
 
 from flowmoth.core.memory import untouched_zeros
 from flowmoth.io.packets.compiling import checked_loop, checked_step
+from flowmoth.io.packets.decode import DECODED
 
 KEY = np.dtype(
     [
@@ -39,18 +40,16 @@ class SlotTable:
         # Traffic cannot be crafted to fall into one bucket. No result depends on the value.
         self._secret = secrets.randbits(63)
 
-    def assign(
-        self, packets: np.ndarray, wanted: np.ndarray, one_way: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The slot of each wanted packet, and whether it runs against the slot's key.
+    def assign(self, packets: np.ndarray) -> np.ndarray:
+        """Give each decoded packet its slot. Returns which run against their slot's key.
 
         There must be room for a new slot for each.
         """
-        slots, backward = np.zeros(len(packets), np.int32), np.zeros(len(packets), bool)
+        backward = np.zeros(len(packets), bool)
         table = self.keys, self._buckets, self._free, self.room, self._secret
-        self.room = _assign(packets, wanted, one_way, slots, backward, *table)
-        self.extent = max(self.extent, int(slots.max(initial=0)) + 1)
-        return slots, backward
+        room, self.room = self.room, _assign(packets, backward, *table)
+        self.extent = max(self.extent, int(self._free[self.room : room].max(initial=0)) + 1)
+        return backward
 
     def release(self, slots: np.ndarray) -> None:
         _unlink(slots, self.keys, self._buckets)
@@ -69,9 +68,6 @@ def _hash(high: int, low: int, port: int, secret: int) -> int:
 @checked_loop
 def _assign(
     packets: np.ndarray,
-    wanted: np.ndarray,
-    one_way: np.ndarray,
-    slots: np.ndarray,
     backward: np.ndarray,
     keys: np.ndarray,
     buckets: np.ndarray,
@@ -80,9 +76,10 @@ def _assign(
     secret: int,
 ) -> int:
     for index in range(len(packets)):
-        if not wanted[index]:
-            continue
         packet = packets[index]
+        if packet.outcome != DECODED:
+            packet.slot = NO_SLOT
+            continue
         source = packet.source_high, packet.source_low, packet.source_port
         target = packet.target_high, packet.target_low, packet.target_port
         bucket = (_hash(*source, secret) + _hash(*target, secret)) & len(buckets) - 1
@@ -94,7 +91,7 @@ def _assign(
                 second = key.target_high, key.target_low, key.target_port
                 if first == source and second == target:
                     break
-                if first == target and second == source and not one_way[index]:
+                if first == target and second == source and not packet.one_way:
                     backward[index] = True
                     break
             slot = key.next
@@ -106,7 +103,7 @@ def _assign(
             key.target_high, key.target_low, key.target_port = target
             key.protocol, key.bucket, key.next = packet.protocol, bucket, buckets[bucket]
             buckets[bucket] = slot
-        slots[index] = slot
+        packet.slot = slot
     return room
 
 

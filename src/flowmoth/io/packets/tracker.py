@@ -7,10 +7,11 @@ from the table by then. So the result does not depend on how the input was cut i
 import numpy as np
 
 from flowmoth.io.packets.compiling import Record, as_int, checked_loop, checked_step
+from flowmoth.io.packets.decode import MAPPED_IPV4
+from flowmoth.io.packets.roles import SERVES_DNS, SERVES_TCP, SERVES_UDP
 
 FIN, SYN, RST, ACK = 1, 2, 4, 16
 SILENT, SYN_SENT, SYN_ACK_SENT, MIDSTREAM, ESTABLISHED, CLOSED, RESET = range(7)
-DNS_PORTS = (53, 137, 5353, 5355)
 
 SIDE = np.dtype(
     [
@@ -48,6 +49,7 @@ VACANT = 0.0
 """The deadline of a slot that holds no connection."""
 
 _TCP, _UDP = 6, 17
+_NTP_PORT, _NTP_SERVER_MODE = 123, 4
 _BRIEF_SECONDS, _RESET_SECONDS, _DNS_SECONDS, _DATAGRAM_SECONDS = 5.0, 8.0, 10.0, 60.0
 TCP_SECONDS = 300.0
 _SESSION_SECONDS = 7500.0  # systems send their first keep-alive after two hours, RFC 1122
@@ -77,6 +79,26 @@ def _starts_anew(flow: Record, packet: Record) -> bool:
         return orig.state == SILENT and (resp.ended or packet.seq != resp.initial)
     overtaken = orig.state == SYN_ACK_SENT and resp.state == SILENT and packet.seq == resp.initial
     return orig.ended or resp.ended or not (packet.seq == orig.initial or overtaken)
+
+
+@checked_step
+def _looks_like_reply(packet: Record, roles: np.ndarray) -> bool:
+    """Whether a connection's first packet is taken for the responder's, as Zeek judges it."""
+    source, target = roles[packet.source_port], roles[packet.target_port]
+    if packet.protocol == _TCP:
+        if packet.flags & (SYN | ACK) == SYN or not source & SERVES_TCP:
+            return False
+        lower = packet.flags & SYN == 0 and packet.source_port < packet.target_port
+        return lower or not target & SERVES_TCP
+    high, low = packet.target_high, packet.target_low
+    if packet.protocol != _UDP or (high == 0 and low == MAPPED_IPV4 | 0xFFFFFFFF):
+        return False
+    if source & SERVES_UDP and not target & SERVES_UDP:
+        return True
+    if packet.target_port == _NTP_PORT:
+        return packet.head >> 56 & 7 == _NTP_SERVER_MODE
+    multicast = high >> 56 == -1 or (high == 0 and low >> 28 == MAPPED_IPV4 >> 28 | 0xE)
+    return target & SERVES_DNS != 0 and packet.head >> 47 & 1 == 1 and not multicast
 
 
 @checked_step
@@ -156,9 +178,9 @@ def _follow_state(flow: Record, side: Record, peer: Record, packet: Record, by_o
 
 
 @checked_step
-def _deadline(flow: Record, protocol: int, port: int) -> float:
+def _deadline(flow: Record, protocol: int, serves: int) -> float:
     orig, resp = flow.orig, flow.resp
-    if protocol == _UDP and port in DNS_PORTS:
+    if protocol == _UDP and serves & SERVES_DNS:
         # Zeek looks every ten seconds, and ends a lookup that has been idle for nine.
         return flow.start + _DNS_SECONDS * np.ceil((flow.end - flow.start) / _DNS_SECONDS + 0.9)
     if protocol != _TCP:
@@ -186,9 +208,8 @@ def track(
     packets: np.ndarray,
     times: np.ndarray,
     clocks: np.ndarray,
-    slots: np.ndarray,
     backward: np.ndarray,
-    replies: np.ndarray,
+    roles: np.ndarray,
     flows: np.ndarray,
     deadlines: np.ndarray,
     finished: np.ndarray,
@@ -201,8 +222,8 @@ def track(
     """
     count = 0
     for index in range(len(packets)):
-        slot, packet, time = slots[index], packets[index], times[index]
-        packet.slot, packet.time, packet.clock = slot, time, clocks[index]
+        packet, time = packets[index], times[index]
+        slot, packet.time, packet.clock = packet.slot, time, clocks[index]
         if slot == 0:
             continue
         flow, tcp = flows[slot], packet.protocol == _TCP
@@ -212,7 +233,8 @@ def track(
                 finished[count] = flow
                 count += 1
             flows[slot] = flows[0]
-            flow.start, flow.slot, flow.backward = time, slot, backward[index] != replies[index]
+            flow.start, flow.slot = time, slot
+            flow.backward = backward[index] != _looks_like_reply(packet, roles)
             flow.uid, flow.reported = _uid(packet), time + _LONG_SECONDS - _REPORT_SECONDS
         elif _was_answer(flow, packet):
             flow.orig.state = ESTABLISHED
@@ -242,7 +264,7 @@ def track(
             flow.starts_tls = True
         port = packet.target_port if by_orig else packet.source_port
         # A packet that comes out of order must not find its time already up.
-        deadlines[slot] = _deadline(flow, packet.protocol, port) + (clocks[index] - time)
+        deadlines[slot] = _deadline(flow, packet.protocol, roles[port]) + (clocks[index] - time)
         if flow.end >= flow.reported + _REPORT_SECONDS and not flow.fixed_deadline:
             flow.reported = flow.end
             finished[count] = flow

@@ -5,11 +5,11 @@ import numpy as np
 from flowmoth.io.packets.compiling import as_int, checked_loop, checked_step
 from flowmoth.io.packets.messages import HELLO
 
-LINES = 4
+FIELDS = 4
 """Written for each message: a hello's server name, or a request's method, URI, host and agent."""
 TEXT_A_BYTE = 4
 
-_NEWLINE, _SPACE = as_int(list(b"\n "))
+_TAB, _NEWLINE, _SPACE = as_int([*b"\t\n "])
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8).copy()
 _WORDS = np.frombuffer(b"host:\0user-agent:\0 http/\0", np.uint8).copy()
 _HOST, _USER_AGENT, _VERSION = as_int([0, 6, 18])
@@ -17,7 +17,7 @@ _VERSION_BYTES = len(" HTTP/1.1")
 
 
 @checked_step
-def _put_line(text: np.ndarray, to: int, field: np.ndarray) -> int:
+def _put_field(text: np.ndarray, to: int, field: np.ndarray) -> int:
     for at in range(len(field)):
         byte = field[at]
         if 32 <= byte < 127:
@@ -27,7 +27,7 @@ def _put_line(text: np.ndarray, to: int, field: np.ndarray) -> int:
             text[to], text[to + 1] = 92, 120  # \x
             text[to + 2], text[to + 3] = _HEX[byte >> 4], _HEX[byte & 15]
             to += 4
-    text[to] = _NEWLINE
+    text[to] = _TAB
     return to + 1
 
 
@@ -115,7 +115,7 @@ def _put_request(text: np.ndarray, to: int, head: np.ndarray) -> tuple[bool, int
     method, uri = (start, space if readable else start), _trimmed(head, space, version_at)
     host, agent = _header(head, _HOST), _header(head, _USER_AGENT)
     for first, after in (method, uri, host, agent):
-        to = _put_line(text, to, head[first : after if after > first else first])
+        to = _put_field(text, to, head[first : after if after > first else first])
     return readable, to
 
 
@@ -123,16 +123,17 @@ def _put_request(text: np.ndarray, to: int, head: np.ndarray) -> tuple[bool, int
 def read_web(
     bodies: np.ndarray, messages: np.ndarray, readable: np.ndarray, text: np.ndarray
 ) -> int:
-    """Write LINES lines for each MESSAGE, and say whether it was `readable`."""
+    """Write a line of FIELDS for each MESSAGE, and say whether it was `readable`."""
     to = as_int(0)
     for index in range(len(messages)):
         message = messages[index]
-        body = bodies[message.start : message.start + message.size]
+        body = bodies[message.start : message.start + message.length]
         if message.kind == HELLO:
             hello = body[5 : _without_record_headers(body)]
             readable[index], first, after = _server_name(hello)
-            for line in range(LINES):
-                to = _put_line(text, to, hello[first : first if line else after])
+            for field in range(FIELDS):
+                to = _put_field(text, to, hello[first : first if field else after])
         else:
             readable[index], to = _put_request(text, to, body)
+        text[to - 1] = _NEWLINE
     return to
