@@ -25,6 +25,7 @@ import polars as pl
 import flowmoth
 from flowmoth.core.tally import Tally
 from flowmoth.errors import FlowmothError
+from flowmoth.io.feeds import read_feed
 from flowmoth.io.packets.frames import DamageError
 from flowmoth.pipeline.inputs import open_inputs
 from flowmoth.simulate.network import simulate_connections
@@ -231,6 +232,22 @@ def _read_events(data: bytes) -> int:
             return 0
 
 
+_FEEDS = {
+    "list": "# list\n203.0.113.9:80 ; a\nhxxp://a[.]test/a\n0.0.0.0 b.test\n2001:db8::/32\n",
+    "table": '# "ioc","type","comment"\n'
+    + '"bücher.example","domain","a"\n"10.0.0.9/8","ip","b"\n' * 3,
+}
+
+
+def _read_feed(data: bytes) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "feed").write_bytes(data)
+        try:
+            return read_feed(Path(folder, "feed"), Tally()).height
+        except FlowmothError:
+            return 0
+
+
 class Target(NamedTuple):
     sample: Callable[[], bytes]
     read: Callable[[bytes], int] = _read
@@ -251,6 +268,8 @@ TARGETS = {
     "nfdump": Target(_nfdump),
     "firewall": Target(lambda: _logged("firewall")),
     "nfdump-json": Target(lambda: _logged("nfdump-json")),
+    "feed-list": Target(_FEEDS["list"].encode, _read_feed),
+    "feed-table": Target(_FEEDS["table"].encode, _read_feed),
     "aws": Target(lambda: _logged("aws-flags")),
     "azure": Target(lambda: _logged("azure")),
 }

@@ -114,6 +114,12 @@ def test_only_the_indicators_column_of_a_table_counts(read, text):
     assert set(found.values()) <= {"A", "B", None}
 
 
+def test_a_stray_quotation_mark_costs_only_its_lines(read):
+    text = 'ip,note\n203.0.113.7,"a"b\n203.0.113.8,"two\nlines.example"\n203.0.113.9,c\n'
+    assert list(read(text, tally := Tally())) == ["203.0.113.8", "203.0.113.9"]
+    assert tally.counts["skipped"] == {UNUSABLE: 1}
+
+
 def test_a_list_on_one_line(read):
     assert list(read("203.0.113.9, evil.example")) == ["203.0.113.9", "evil.example"]
 
@@ -137,7 +143,7 @@ def test_saved_forms_give_the_same(read, tmp_path):
         ("abc,https://x.example/abc\ndef,https://x.example/def\n", "lists no address"),
         ("<!DOCTYPE html>\nx.example\n", "web page"),
         ('{"objects": [\n"x.example"]}', "JSON"),
-        ('ip,comment\n203.0.113.9,"open\n203.0.113.8,x\n', "not valid CSV"),
+        ('ip,comment\n203.0.113.9,"open\n' + "203.0.113.8,x\n" * 20, "not valid CSV"),
         (gzip.compress(b"203.0.113.9\n" * 9)[:-9], "cut short"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import re
 import socket
+from collections.abc import Callable
 from functools import lru_cache
 from ipaddress import IPv6Address
 
@@ -14,6 +15,7 @@ IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
 """A pattern for an IPv4 address that is in its short form already."""
 
 _PADDED = r"(?:^|\.)0[0-9]"
+_PADDING_SAMPLE = 200
 _DOTTED = re.compile(r"[0-9]{1,3}(\.[0-9]{1,3}){3}")
 
 
@@ -40,18 +42,23 @@ def short_address(text: str) -> str | None:
 
 def short_addresses(texts: pl.Series) -> pl.Series:
     """Each address in its short form, and null for text that is none."""
-    unusual = ~texts.str.contains(f"^{IPV4}$")
-    if not unusual.any():
-        return texts
-    others = texts.filter(unusual)
-    short = map_distinct(others, short_address)
-    return texts if short.equals(others) else texts.clone().scatter(unusual.arg_true(), short)
+    return _converted(texts, ~texts.str.contains(f"^{IPV4}$"), short_address)
 
 
 def tidy_addresses(texts: pl.Series) -> pl.Series:
     """Each address in its short form. Other text, such as a host's name, stays as it is."""
-    # One search of all the text is several times as quick as one for each address.
-    joined = texts.str.join(".")
-    if not (joined.str.contains(":", literal=True).item() or joined.str.contains(_PADDED).item()):
+    # An exporter that pads IPv4 with zeros pads nearly all, so a few are enough to look at.
+    if texts.head(_PADDING_SAMPLE).str.contains(_PADDED).any():
+        return short_addresses(texts).fill_null(texts)
+    version_6 = texts.str.contains(":", literal=True)
+    return _converted(texts, version_6, lambda text: short_address(text) or text)
+
+
+def _converted(
+    texts: pl.Series, where: pl.Series, convert: Callable[[str], str | None]
+) -> pl.Series:
+    if not where.any():
         return texts
-    return short_addresses(texts).fill_null(texts)
+    chosen = texts.filter(where)
+    short = map_distinct(chosen, convert)
+    return texts if short.equals(chosen) else texts.clone().scatter(where.arg_true(), short)

@@ -28,6 +28,7 @@ FEED_SCHEMA = pl.Schema(
 _SAMPLE_LINES = 500
 _MOST_COLUMNS = 200
 _LONGEST_NOTE = 120
+_MOST_SWALLOWED = 10  # lines that a stray quotation mark may make unusable
 _SEPARATORS = "\t,;|"
 _NO_ENTRY = r'^(?:"?#|;|!|//|\[Adblock|sep=.$|[\s,;|"]*$)'
 _HOSTS_LINE = r"^(?:0\.0\.0\.0|127\.0\.0\.1|0|::1?)\s+"
@@ -139,10 +140,15 @@ def _rows(lines: pl.Series, separator: str, name: str, whole: bool = True) -> It
     reader = csv.reader(
         lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=whole
     )
-    try:
-        yield from reader
-    except csv.Error as error:
-        raise InputError(f"{name} is not valid CSV at entry {reader.line_num}: {error}") from None
+    done, count = 0, len(lines)
+    while done < count:
+        try:
+            yield next(reader)
+        except csv.Error as error:
+            if reader.line_num - done > _MOST_SWALLOWED:
+                raise InputError(f"{name} is not valid CSV at entry {done + 1}: {error}") from None
+            yield from [[]] * (reader.line_num - done)
+        done = reader.line_num
 
 
 def _table(rows: list[list[str]], comments: Sequence[str], separator: str) -> _Table:

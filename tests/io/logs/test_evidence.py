@@ -111,6 +111,11 @@ def test_times_in_smaller_units(parse, format, unit):
     assert parse(log(format, [1_700_000_001 * unit]))["ts"].to_list() == [1_700_000_001]
 
 
+def test_whole_seconds_with_thousands_separators(parse):
+    times = ['"1,700,000,001"', "1.700.000.002", "1 700 000 003", '"1,700,000,004.5"']
+    assert (parse(log("nfdump", times))["ts"] - 1.7e9).to_list() == [1, 2, 3, 4.5]
+
+
 @each_format
 def test_a_log_without_real_times_is_refused(parse, format):
     with pytest.raises(InputError, match="every time is the same"):

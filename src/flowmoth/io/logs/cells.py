@@ -17,6 +17,7 @@ _PLAUSIBLE_SECONDS = 3e8, 5e9  # 1979 to 2128
 _DATE = r"^(\d{4})[-/](\d\d)[-/](\d\d)[T ]"
 _MARKED_TEXT = r"^'([=+\-@'])"  # how a CSV file marks text that is no formula
 _GROUPED_DECIMAL = r"^(\d{1,3}(?:[,.'\s]\d{3})+)([.,]\d+)$"
+_GROUPED_WHOLE = r"^\d{1,3}((,\d{3}){2,}|(\.\d{3}){2,}|(['\s]\d{3})+)$"
 _GROUPED = r"^\d{1,3}([,.'\s]\d{3})+$"
 
 
@@ -130,7 +131,8 @@ def _in_seconds(times: pl.Series) -> pl.Series:
 
 
 def _decimals(text: pl.Series) -> pl.Series:
-    # Logs give seconds to six places, so the last point or comma is a decimal mark.
+    # Logs give seconds to six places, so a last point or comma is a decimal mark unless it recurs.
+    text = text.str.replace_all(r"\D", "").zip_with(text.str.contains(_GROUPED_WHOLE), text)
     parts = text.str.extract_groups(_GROUPED_DECIMAL).struct.unnest()
     text = (parts["1"].str.replace_all(r"\D", "") + parts["2"]).fill_null(text)
     return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
