@@ -53,6 +53,15 @@ def test_the_page_opens_with_the_hosts_and_draws_their_evidence(traffic_page, in
     assert page.is_visible("#no-lead")
 
 
+def test_a_busy_story_shows_each_family_and_the_rest_on_request(traffic_page, infection, incident):
+    many = (*(incident(id=f"n{n}") for n in range(9)), incident(id="last", family="upload"))
+    story = replace(infection.stories[0], incidents=tuple(one.id for one in many))
+    page = traffic_page(Overview(many, (story,)))
+    assert page.locator(".step .family").all_text_contents() == ["port scan"] * 4 + ["upload"]
+    page.click(".steps .more")
+    assert page.locator(".step").count() == 10
+
+
 def test_one_old_record_does_not_shrink_the_stories_to_dots(traffic_page, infection):
     page = traffic_page(replace(infection, period=(0, infection.period[1])))
     assert "1970-01-01" in page.inner_text("header")

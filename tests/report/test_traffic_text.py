@@ -61,8 +61,8 @@ def test_a_busy_host_shows_its_worst_incidents_and_one_of_each_family(printed, i
     many = (replace(many[0], family="upload"), *many[1:])
     story = replace(infection.stories[0], incidents=tuple(one.id for one in many))
     text = printed(overview_view(Overview(many[::-1], (story,)), Tally()))
-    assert [n for n in range(9) if f"id{n}x" in text] == [0, 4, 5, 6, 7, 8]
-    assert "3 more: port scan (3)" in text
+    assert [n for n in range(9) if f"id{n}x" in text] == [0, 6, 7, 8]
+    assert "5 more: port scan (5)" in text
 
 
 def test_noise_alone_is_told_and_called_noise(printed, infection):

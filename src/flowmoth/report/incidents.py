@@ -14,6 +14,7 @@ Ranked = Sequence[tuple[int, Incident]]
 """Incidents, each after its place among all of them."""
 
 TOLD_IN_FULL = 10
+_TOLD_OF_A_FAMILY = 3
 _REASONS_SHOWN = 3
 _UIDS_SHOWN = 3
 _NAMES_SHOWN = 3
@@ -52,10 +53,16 @@ def service(incident: Incident) -> str:
     return ", ".join(services) or incident.protocol
 
 
-def most_telling(incidents: Sequence[Incident]) -> list[Incident]:
-    """Ranked incidents with the best of each family first, so that one kind hides no other."""
-    best = {incident.family: incident for incident in reversed(incidents)}
-    return sorted(incidents, key=lambda incident: incident is not best[incident.family])
+def most_telling(ranked: Sequence[Incident]) -> list[Incident]:
+    """The best of each family, then a few more of each, so that one kind hides no other."""
+    earlier: Counter[str] = Counter()
+    best: list[Incident] = []
+    further: list[Incident] = []
+    for incident in ranked:
+        earlier[incident.family] += 1
+        if earlier[incident.family] <= _TOLD_OF_A_FAMILY:
+            (best if earlier[incident.family] == 1 else further).append(incident)
+    return best + further
 
 
 def ranked_view(ranked: Ranked, in_full: int = TOLD_IN_FULL) -> RenderableType:

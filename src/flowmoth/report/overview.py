@@ -120,8 +120,8 @@ def _story_view(
     """`told` has the host under which each incident was told, so that none is told twice."""
     incidents = [by_id[id_] for id_ in story.incidents if id_ in by_id]
     telling = most_telling(sorted(incidents, key=lambda one: (-one.score, -one.connections)))
-    left_out = telling[_INCIDENTS_OF_A_HOST:]
     shown = {incident.id for incident in telling[:_INCIDENTS_OF_A_HOST]}
+    left_out = [incident for incident in incidents if incident.id not in shown]
     parts: list[RenderableType] = [Group(*_story_opening(rank, story), *_links(story))]
     for incident in (incident for incident in incidents if incident.id in shown):
         if (first := told.setdefault(incident.id, story.host)) == story.host:

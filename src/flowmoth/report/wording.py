@@ -95,5 +95,4 @@ def some_of(items: Sequence[object], total: int | None = None, most: int = 3) ->
 def about(inputs: Sequence[str], model: object | None) -> list[tuple[str, str]]:
     """What a report was made from."""
     names = ["standard input" if name == "-" else name for name in inputs]
-    judge = ("Model", str(model)) if model else ("Judged by", "the built-in detections")
-    return [("Input", ", ".join(names)), judge]
+    return [("Input", ", ".join(names)), *([("Model", str(model))] if model else [])]

@@ -29,9 +29,9 @@ def write_incidents(
     tally: Tally,
 ) -> None:
     listed = overview.incidents[:MOST_LISTED]
-    places = {incident.id: place for place, incident in enumerate(listed)}
+    by_id = {incident.id: (place, incident) for place, incident in enumerate(listed)}
     items = [incident_item(rank, incident) for rank, incident in enumerate(listed, 1)]
-    hosts = [host_item(rank, story, places) for rank, story in enumerate(overview.stories, 1)]
+    hosts = [host_item(rank, story, by_id) for rank, story in enumerate(overview.stories, 1)]
     cut = f"The first {len(listed):,} are listed. " * (len(listed) < len(overview.incidents))
     write_page(
         path,

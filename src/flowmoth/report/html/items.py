@@ -41,6 +41,7 @@ INCIDENT_COLUMNS = {
 def incident_item(rank: int, incident: Incident) -> Item:
     detail = incident.detail
     parties = f"{words.parties(incident, '→')} · {words.service(incident)}"
+    parties += " · noise" * detail.noise
     start, connections = timestamp(incident.start), f"{incident.connections:,}"
     copies = {"Wireshark filter": incident.filter, "Connection ids": " ".join(incident.uids)}
     item = {
@@ -59,15 +60,18 @@ def incident_item(rank: int, incident: Incident) -> Item:
     return {name: part for name, part in item.items() if part or name == "reasons"}
 
 
-def host_item(rank: int, story: Story, places: Mapping[str, int]) -> Item:
-    """`places` has each listed incident's position among the page's items."""
+def host_item(rank: int, story: Story, listed: Mapping[str, tuple[int, Incident]]) -> Item:
+    """`listed` has the page's incidents by id, each after its position among the items."""
+    own = [listed[id_] for id_ in story.incidents if id_ in listed]
+    telling = words.most_telling([incident for _, incident in sorted(own)])
     return {
         "rank": rank,
         "host": printable(story.host),
         "score": f"{story.score:.2f}",
         "since": f"since {timestamp(story.start)[:-3]} UTC",
         "summary": printable(story.summary),
-        "incidents": [places[id_] for id_ in story.incidents if id_ in places],
+        "incidents": [place for place, _ in own],
+        "telling": [listed[incident.id][0] for incident in telling],
         "links": [texts(link.host, link.text) for link in story.links],
         "find": search_index([story.host]),
     }
@@ -105,7 +109,7 @@ def _incident_index(incident: Incident) -> dict[str, Any]:
         [
             *(incident.id, incident.protocol, incident.direction, *incident.uids, *incident.merged),
             *(*incident.names, *detail.names, *detail.sample_names),
-            *(*incident.techniques, *incident.raised_by),
+            *(*incident.techniques, *incident.raised_by, "noise" * detail.noise),
         ],
     )
     if detail.sample_names and incident.peer:

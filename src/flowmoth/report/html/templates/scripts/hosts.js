@@ -2,7 +2,7 @@
 
 const HOSTS_PAGE = 10;
 const HOSTS_OPEN = 3;
-const STEPS_SHOWN = 8;
+const LEAST_STEPS = 5;
 const LINKS_PAGE = 6;
 
 function stepView(item, host, open) {
@@ -15,22 +15,21 @@ function stepView(item, host, open) {
   return disclosure(`step ${hueOf(family)}`, make("summary", "", what, said, when), () => detailView(item), open);
 }
 
-// In order of time. Of many, the best of each family and then the highest in rank are shown first.
+// In order of time. Of many, the most telling are shown, and the rest by rank on request.
 function stepsView(host, own, isFirst) {
   const [list, more] = [make("div"), button("more")];
-  const byRank = own.toSorted((one, other) => one.keys[0] - other.keys[0]);
-  const best = new Map(byRank.toReversed().map((item) => [familyOf(item), item]));
-  const telling = [...new Set([...best.values(), ...byRank])];
+  const telling = host.telling.map((at) => items[at]).filter((item) => own.includes(item));
+  const inTurn = [...new Set([...telling, ...own.toSorted((one, other) => one.keys[0] - other.keys[0])])];
   const views = new Map();
-  const view = (item) => views.get(item) ?? views.set(item, stepView(item, host, isFirst && own.length === 1)).get(item);
+  const view = (item) => views.get(item) ?? views.set(item, stepView(item, host.host, isFirst && own.length === 1)).get(item);
   const show = (count) => {
-    const chosen = new Set(telling.slice(0, count));
+    const chosen = new Set(inTurn.slice(0, count));
     list.replaceChildren(...own.filter((item) => chosen.has(item)).map(view));
     more.hidden = count >= own.length;
     more.textContent = `Show more (${grouped(own.length - count)} left)`;
     more.onclick = () => show(count + LIST_PAGE);
   };
-  show(Math.max(STEPS_SHOWN, best.size));
+  show(Math.max(telling.length, LEAST_STEPS));
   return make("div", "steps", timeTicks(), list, more);
 }
 
@@ -51,7 +50,7 @@ function hostView({ host, own }, place) {
     make("span", "rank", host.rank), make("h2", "", host.host), make("small", "", host.since),
     make("span", "score", make("small", "", "score "), host.score), make("p", "", host.summary),
   );
-  const body = () => make("div", "story", stepsView(host.host, own, place === 0), host.links.length ? linksView(host.links) : "");
+  const body = () => make("div", "story", stepsView(host, own, place === 0), host.links.length ? linksView(host.links) : "");
   return disclosure("host", head, body, place < HOSTS_OPEN);
 }
 
