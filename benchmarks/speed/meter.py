@@ -3,8 +3,9 @@
 Both read the same file, a simulated office's hour of about a million packets, and count the
 connections that they make. NFStream runs with one meter process and without dissecting payloads,
 its quickest setting. Time is CPU time, child processes included: the best of five runs for
-flowmoth and of two for NFStream. The simulated capture holds 96 bytes of a packet, so a public
-capture of web browsing, repeated, shows the cost of whole payloads.
+flowmoth and of two for NFStream. flowmoth also reads the names, and is timed a second time with
+every detection. The simulated capture holds the messages with names and 96 bytes of other packets,
+so a public capture of web browsing, repeated, shows the cost of whole payloads.
 
 Memory is the peak of `flowmoth extract` on a million unanswered SYNs that are all open at once.
 """
@@ -13,13 +14,15 @@ import resource
 import struct
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+import flowmoth
 from benchmarks.harness import Measurement, best_time, public_data, run_flowmoth
 from flowmoth.core.tally import Tally
 from flowmoth.io.packets.reader import read_capture
 from flowmoth.io.sources import Source
-from flowmoth.simulate.network import simulate_connections, simulate_syn_flood
+from flowmoth.simulate.network import simulate_events, simulate_syn_flood
 from flowmoth.simulate.pcap import write_pcap
 
 OFFICE_HOSTS = 500
@@ -63,26 +66,28 @@ def _repeat(original: Path, capture: Path) -> None:
             file.write(data[_PCAP_HEADER_BYTES:])
 
 
-def _race(work: str, capture: Path) -> Measurement:
-    packets = _meter(capture)  # also loads the compiled code
-    ours = best_time(lambda: _meter(capture), 5, _cpu_seconds)
+def _race(work: str, capture: Path) -> Iterator[Measurement]:
+    packets = _meter(capture)
+    flowmoth.detect(capture)  # loads the compiled code and the lists of names
     peer = best_time(lambda: _nfstream(capture), 2, _cpu_seconds)
-    return Measurement(
-        f"{work}, {packets:,} packets",
-        f"{packets / ours:,.0f} packets a CPU second",
-        f"NFStream: {packets / peer:,.0f}",
-        peer / ours,
-    )
+    for result, run in (("records", _meter), ("incidents", flowmoth.detect)):
+        ours = best_time(partial(run, capture), 5, _cpu_seconds)
+        yield Measurement(
+            f"{work}, {packets:,} packets, to {result}",
+            f"{packets / ours:,.0f} packets a CPU second",
+            f"NFStream: {packets / peer:,.0f}",
+            peer / ours,
+        )
 
 
 def measure() -> Iterator[Measurement]:
     with tempfile.TemporaryDirectory() as folder:
         capture = Path(folder, "capture.pcap")
-        write_pcap(simulate_connections(hosts=OFFICE_HOSTS), capture)
-        yield _race("Simulated office", capture)
+        write_pcap(simulate_events(hosts=OFFICE_HOSTS), capture)
+        yield from _race("Simulated office", capture)
 
         _repeat(public_data() / "captures/large/web-browsing.pcap", capture)
-        yield _race("Web browsing with payloads", capture)
+        yield from _race("Web browsing with payloads", capture)
 
         write_pcap(simulate_syn_flood(0, FLOOD_FLOWS), capture)
         _, megabytes = run_flowmoth(["extract", capture, "-o", Path(folder, "flood.parquet")])

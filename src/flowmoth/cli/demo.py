@@ -40,25 +40,18 @@ def demo(
     with running(writes=[report], quiet=quiet) as job:
         job.progress("simulating an office")
         from flowmoth.core.tally import Tally
-        from flowmoth.incidents.overview import Overview
         from flowmoth.report import demo as views
         from flowmoth.report.html.findings import write_incidents
         from flowmoth.workflows.demo import demo_folder, learn_from_labels, watch_capture
 
         as_text, tally = output_format is options.Format.TEXT, Tally()
         with demo_folder(keep) as folder:
-            incidents = watch_capture(folder, seed, tally)
-            write_incidents(
-                report,
-                Overview(tuple(incidents)),
-                with_model=False,
-                about=views.ABOUT,
-                tally=tally,
-            )
+            overview = watch_capture(folder, seed, tally)
+            write_incidents(report, overview, with_model=False, about=views.ABOUT, tally=tally)
             if as_text:
-                job.show(views.capture_view(incidents))
+                job.show(views.capture_view(overview, tally))
             lesson = learn_from_labels(folder, seed, job.progress)
-        result = views.demo_result(incidents, lesson, report)
+        result = views.demo_result(overview, lesson, report)
         job.show_as(output_format, result, views.lesson_view(lesson, report, keep))
 
 

@@ -1,34 +1,32 @@
 """What the demo prints."""
 
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.console import Group, RenderableType
 
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.incident import Incident
 from flowmoth.incidents.overview import Overview
 from flowmoth.report.overview import overview_view
 from flowmoth.report.terminal import section, spaced, text, unbroken
 from flowmoth.report.verdicts import alert_view
 from flowmoth.report.wording import percent
-from flowmoth.workflows.demo import CAPTURE, DESKS, MODEL, TEST_LOG, Lesson
+from flowmoth.workflows.demo import CAPTURE, DESKS, HOURS, MODEL, TEST_LOG, Lesson
 
-ABOUT = [("Input", "a simulated hour in a small office"), ("Model", "the built-in rules")]
+ABOUT = [("Input", "a simulated morning in a small office"), ("Model", "the built-in detections")]
 _ALERTS_SHOWN = 3
 
 
-def capture_view(incidents: Sequence[Incident]) -> RenderableType:
+def capture_view(overview: Overview, tally: Tally) -> RenderableType:
     return spaced(
         [
             text("All traffic in this demo is simulated. It was written to files, never sent."),
             _part(
                 "Part 1: a capture, no model and no labels",
-                f"An hour in an office of {DESKS} desks, judged by the built-in rules.",
+                f"{HOURS} hours in an office of {DESKS} desks, judged by the built-in detections.",
             ),
-            Group(overview_view(Overview(tuple(incidents)), Tally()), ""),
+            Group(overview_view(overview, tally), ""),
         ]
     )
 
@@ -55,10 +53,11 @@ def lesson_view(lesson: Lesson, report: Path, kept: Path | None) -> RenderableTy
     )
 
 
-def demo_result(incidents: Sequence[Incident], lesson: Lesson, report: Path) -> dict[str, Any]:
+def demo_result(overview: Overview, lesson: Lesson, report: Path) -> dict[str, Any]:
     return {
         "simulated": True,
-        "incidents": [incident.to_dict() for incident in incidents],
+        "incidents": [incident.to_dict() for incident in overview.incidents],
+        "hosts": [story.to_dict() for story in overview.stories],
         "evaluation": lesson.evaluation.to_dict(),
         "alerts": lesson.alerts.to_dicts(),
         "report": str(report),

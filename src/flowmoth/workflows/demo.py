@@ -12,19 +12,21 @@ from flowmoth.core.metrics import Evaluation
 from flowmoth.core.tally import Progress, Tally
 from flowmoth.errors import OutputError
 from flowmoth.features.windows.counter import TRAFFIC_SPEC
-from flowmoth.incidents.incident import Incident
+from flowmoth.incidents.overview import Overview
 from flowmoth.pipeline.inputs import read
-from flowmoth.simulate.network import DEFAULT_ATTACKS, START, simulate_connections
+from flowmoth.simulate.network import START, simulate_connections, simulate_events
 from flowmoth.simulate.office import DAY
 from flowmoth.simulate.pcap import write_pcap
-from flowmoth.simulate.zeek import write_zeek
+from flowmoth.simulate.zeek import write_zeek, write_zeek_folder
 from flowmoth.workflows.detect import stream_detections
 from flowmoth.workflows.evaluate import evaluate
 from flowmoth.workflows.train import train
 
 CAPTURE, TRAINING_LOG, TEST_LOG, MODEL = "office.pcap", "monday.log", "tuesday.log", "office.model"
-DESKS = 12
+LOGS = "office-logs"
+DESKS, HOURS = 12, 3
 
+_NOISE = ("port scan", "password guessing")
 _LEARNED_ATTACKS = ("port scan", "host sweep", "password guessing", "beacon")
 # A few features keep the search short and the reasons easy to follow.
 _FEATURES = (
@@ -61,10 +63,15 @@ def demo_folder(keep: Path | None) -> Iterator[Path]:
     yield keep
 
 
-def watch_capture(folder: Path, seed: int, tally: Tally) -> list[Incident]:
-    """Write an hour of an office under attack as packets, and detect as on any capture."""
-    write_pcap(simulate_connections(seed, 1, DEFAULT_ATTACKS, hosts=DESKS), folder / CAPTURE)
-    return list(stream_detections(folder / CAPTURE, tally=tally))
+def watch_capture(folder: Path, seed: int, tally: Tally) -> Overview:
+    """Write a morning of an office under attack as packets, and detect as on any capture."""
+    events = simulate_events(seed, HOURS, _NOISE, hosts=DESKS, intrusion=True)
+    write_pcap(events, folder / CAPTURE)
+    write_zeek_folder(events, folder / LOGS)
+    found = stream_detections(folder / CAPTURE, tally=tally)
+    for _ in found:
+        pass
+    return found.overview()
 
 
 def learn_from_labels(folder: Path, seed: int, progress: Progress) -> Lesson:
