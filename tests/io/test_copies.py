@@ -55,7 +55,7 @@ def kept(*sources):
 @pytest.mark.parametrize("step_rows", [2000, 150_000])
 def test_a_log_beside_its_archive_and_its_table(office, tmp_path, monkeypatch, step_rows):
     monkeypatch.setattr(interleaving, "STEP_ROWS", step_rows)
-    monkeypatch.setattr("flowmoth.io.sources.CHUNK_BYTES", 200_000)
+    monkeypatch.setattr("flowmoth.io.formats.LOG_CHUNK_BYTES", 200_000)
     write_zeek(office, log := tmp_path / "conn.log")
     alone, copies = read(log)
     assert (alone.conn.height, copies) == (office.height, 0)

@@ -62,8 +62,7 @@ def each_readable(
 
 
 def _unless_empty(source: Source) -> list[Source]:
-    head = source.head
-    if len(head) < HEAD_BYTES and not head.strip():
+    if not source.peek().strip() and len(source.head) < HEAD_BYTES and not source.head.strip():
         for _ in source.chunks():  # an archive cut short raises its own error here
             pass
         raise InputError(f"{source.name} is empty")

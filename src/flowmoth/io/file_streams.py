@@ -147,7 +147,7 @@ def _start(source: Source) -> float:
     """The time of a log's first records, of which a few may be long connections or stray."""
     if (format := detect_format(source)) not in LOG_FORMATS:
         return -math.inf
-    head = source.head[:_PEEK_BYTES]
+    head = source.peek(_PEEK_BYTES)
     times = [float(time) for time in _ZEEK_TIME.findall(head)] if "zeek" in format else []
     if not times and not head.startswith(PARQUET_MAGIC):
         with suppress(InputError):

@@ -31,6 +31,7 @@ Format = Literal[
 
 TRAFFIC_FORMATS = frozenset(get_args(Format)) - {"csv", "arff", "parquet", "xlsx"}
 PARQUET_MAGIC = b"PAR1"
+LOG_CHUNK_BYTES = 8 << 20  # each parse has a fixed cost of some milliseconds
 
 # Microsecond, nanosecond and Kuznetzov's patched captures, in either byte order.
 _PCAP_MAGIC = tuple(
@@ -107,7 +108,7 @@ def _format_of(source: Source) -> Format:
 def text_chunks(source: Source, format: Format) -> Iterator[bytes]:
     """Runs of whole lines. Azure writes a whole file on one, which is broken between strings."""
     if format != "azure":
-        return source.text_chunks()
+        return source.text_chunks(LOG_CHUNK_BYTES)
     return utf8_lines((b'",\n"'.join(c.rsplit(b'","', 1)) for c in source.chunks()), source.name)
 
 

@@ -84,11 +84,15 @@ class Source:
     @property
     def head(self) -> bytes:
         """The first decompressed bytes. A pipe is waited on for one line or binary header."""
+        return self._pipe_head if self.is_pipe else self.peek(HEAD_BYTES)
+
+    def peek(self, size: int = 512) -> bytes:
+        """The start of the `head`, which is much quicker to inflate."""
         if self.is_pipe:
-            return self._pipe_head
+            return self._pipe_head[:size]
         # Read anew each time: an archive may have more files than their heads would fit in memory.
-        with closing(self._read(HEAD_BYTES)) as chunks:
-            return next(chunks, b"")[:HEAD_BYTES]
+        with closing(self._read(size)) as chunks:
+            return next(chunks, b"")[:size]
 
     @cached_property
     def _pipe_head(self) -> bytes:
@@ -118,9 +122,9 @@ class Source:
         except (OSError, ValueError):  # closed, or a stream that cannot be asked
             return True
 
-    def text_chunks(self) -> Iterator[bytes]:
+    def text_chunks(self, size: int | None = None) -> Iterator[bytes]:
         """Whole lines as UTF-8, each ending in a line feed unless the input ends without one."""
-        return utf8_lines(self.chunks(CHUNK_BYTES), self.name)
+        return utf8_lines(self.chunks(size or CHUNK_BYTES), self.name)
 
     def open(self) -> BinaryIO:
         """The decompressed bytes as a stream that cannot seek."""
@@ -149,7 +153,7 @@ class Source:
 
     def members(self) -> list["Source"]:
         """The files inside a zip or tar archive. Anything else, even a workbook, is its own."""
-        head = self.head
+        head = self.peek()
         if not (head.startswith(ZIP_MAGIC) or is_tar(head)):
             return [self]
         plain = self.on_disk()

@@ -58,7 +58,7 @@ class LogReader:
 
     def read(self, source: Source) -> Iterator[Events]:
         """The records of a file, bar those that are held for `flush`."""
-        if source.head.startswith(PARQUET_MAGIC):
+        if source.peek().startswith(PARQUET_MAGIC):
             return self.read_table(open_parquet(source))
         return map(self.feed, text_chunks(source, self.format))
 

@@ -174,10 +174,11 @@ def _bursts(prints: pl.DataFrame, earlier: list[pl.DataFrame]) -> pl.DataFrame:
     """The records in bursts of two or more, by time. The new ones have their `row`."""
     new = prints.with_columns(kept=True, row=pl.int_range(pl.len()))
     rows = pl.concat([*earlier, new], how="diagonal") if earlier else new
-    rows = rows.filter(rows["key"].is_duplicated())
-    if rows.is_empty():
-        return rows
-    rows = rows.sort("key", "ts", maintain_order=True)
+    keys = np.sort(rows["key"].to_numpy())  # twice as quick as `is_duplicated`
+    repeated = pl.Series(keys[1:][keys[1:] == keys[:-1]])
+    if repeated.is_empty():
+        return rows.clear()
+    rows = rows.filter(rows["key"].is_in(repeated.implode())).sort("key", "ts", maintain_order=True)
     keys, times = rows["key"].to_numpy(), rows["ts"].to_numpy()
     continues = np.r_[False, (keys[1:] == keys[:-1]) & (np.diff(times) <= CLOCK_SECONDS)]
     in_burst = continues | np.r_[continues[1:], False]

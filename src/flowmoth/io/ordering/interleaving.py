@@ -16,7 +16,7 @@ import polars as pl
 from flowmoth.core.events import Events, Log, record_times
 
 STEP_ROWS = 150_000
-MAX_HELD_ROWS = 600_000
+MAX_HELD_ROWS = 1_000_000
 """Past this, as when a file is in no order, the earliest records leave without waiting."""
 MAX_OPEN_FILES = 64
 WRITING_DELAY = 330.0
