@@ -8,6 +8,7 @@ import pytest
 from flowmoth.errors import InputError, ModelError
 from flowmoth.fuzzy import rulebase
 from flowmoth.fuzzy.rulebase import RuleBase
+from flowmoth.fuzzy.sentences import fact
 
 ROWS = [[50, 0.7, 0, "tcp"], [1, 0, 60, "udp"], [5000, 1, 0, "icmp"]]
 
@@ -65,6 +66,7 @@ def test_sentences(fixtures):
         ("bytes", [{"at_most": 0, "if_missing": 1}], "0 bytes (or missing)"),
         ("", [{"at_least": 2, "if_missing": 1}], "missing"),
         ("ms", [{"at_least": 1}, {"at_most": 1}], "1 ms"),
+        ("ms", [{"at_least": 3}, {"at_most": 2}], "about 2 to 3 ms"),
         ("", [{"at_most": 1234567}], "1,234,567 or less"),
         ("share", [{"at_least": 0.25}, {"at_most": 0.6}], "25% to 60%"),
         ("share", [{"at_least": 1}], "100%"),
@@ -74,6 +76,34 @@ def test_bounds_read_as_people_say_them(document, unit, tests, phrase):
     document["inputs"][1]["unit"] = unit
     document["rules"][0]["if"] = [{"input": "failed", **test} for test in tests]
     assert RuleBase.from_dict(document).sentences()[0] == f"If failed is {phrase}, then port-scan."
+
+
+@pytest.mark.parametrize(
+    ("about", "tests", "phrase"),
+    [
+        ("the ends are near", [{"at_least": 0.5}], "the ends are near"),
+        ("the ends are near", [{"at_most": 0}], "the ends are not near"),
+        ("it has failed", [{"about": 0}], "it has not failed"),
+        ("refused", [{"at_least": 0}, {"at_most": 0.2}], "not refused"),
+        ("refused", [{"at_least": 1, "if_missing": 1}], "refused (or that is unknown)"),
+        ("refused", [{"at_most": 1}], "refused (0 or 1) is 1 or less"),
+    ],
+)
+def test_a_yes_or_no_input_reads_as_a_statement(document, about, tests, phrase):
+    document["inputs"][1]["description"] = f"{about} (0 or 1)"
+    document["rules"][0]["if"] = [{"input": "failed", **test} for test in tests]
+    assert RuleBase.from_dict(document).sentences()[0] == f"If {phrase}, then port-scan."
+
+
+def test_a_rows_value_reads_as_a_fact():
+    assert fact("the connection is empty (0 or 1)", 0.0, "") == "the connection is not empty"
+    assert fact("data sent", 1.0, "bytes") == "data sent is 1 byte"
+
+
+def test_several_rules_without_conditions_give_their_shares(document):
+    document["rules"][0] |= {"if": [], "weight": 3 * document["rules"][2].get("weight", 1)}
+    first, _, last = RuleBase.from_dict(document).sentences()
+    assert (first, last) == ("Otherwise, port-scan (75%).", "Otherwise, normal (25%).")
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from flowmoth.fuzzy import rulefile
 from flowmoth.fuzzy.inputs import LARGEST, Input, read_values
 from flowmoth.fuzzy.packing import Packing
 from flowmoth.fuzzy.rules import Linear, Rule, check_sharpness, located
-from flowmoth.fuzzy.sentences import rule_sentence
+from flowmoth.fuzzy.sentences import rule_sentences
 from flowmoth.fuzzy.sets import DEFAULT_SHARPNESS
 
 MAX_RULES, MAX_CLASSES, MAX_INPUTS, MAX_CONDITIONS = 10_000, 10_000, 2_000, 200_000
@@ -96,7 +96,7 @@ class RuleBase:
 
     def sentences(self) -> list[str]:
         """Each rule in words."""
-        return [rule_sentence(rule, self.inputs_by_name) for rule in self.rules]
+        return rule_sentences(self.rules, self.inputs_by_name)
 
     def strengths(self, rows: Any, n_jobs: int | None = None) -> np.ndarray:
         """(rows, rules): how far each rule's conditions hold, from 0 to 1, before its weight."""

@@ -1,17 +1,30 @@
 """Rules as sentences in raw units."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flowmoth.fuzzy.inputs import Input
 from flowmoth.fuzzy.rules import About, Bound, Condition, Linear, OneOf, Rule
 
+YES_OR_NO = " (0 or 1)"
+"""Ends the description of an input that is 1 when that description is true, and else 0."""
+_VERB = re.compile(r"\b(is|are|was|were|has|have)\b")
 
-def rule_sentence(rule: Rule, inputs: Mapping[str, Input]) -> str:
-    then = rule.then if isinstance(rule.then, str) else formula(rule.then)
-    if not rule.conditions:
-        return f"Otherwise, {then}."
-    return f"If {premise(rule.conditions, inputs)}, then {then}."
+
+def rule_sentences(rules: Sequence[Rule], inputs: Mapping[str, Input]) -> list[str]:
+    """Where several rules have no conditions, each says its share of their weight."""
+    fallbacks = [rule.weight for rule in rules if not rule.conditions]
+
+    def sentence(rule: Rule) -> str:
+        then = rule.then if isinstance(rule.then, str) else formula(rule.then)
+        if rule.conditions:
+            return f"If {premise(rule.conditions, inputs)}, then {then}."
+        if len(fallbacks) == 1:
+            return f"Otherwise, {then}."
+        return f"Otherwise, {then} ({format_number(100 * rule.weight / sum(fallbacks), 2)}%)."
+
+    return list(map(sentence, rules))
 
 
 def premise(conditions: Sequence[Condition], inputs: Mapping[str, Input]) -> str:
@@ -19,10 +32,38 @@ def premise(conditions: Sequence[Condition], inputs: Mapping[str, Input]) -> str
     by_input: dict[str, list[Condition]] = {}
     for condition in conditions:
         by_input.setdefault(condition.input, []).append(condition)
-    return " and ".join(
-        f"{inputs[name].description or name} is {_demand_or_gap(own, inputs[name])}"
-        for name, own in by_input.items()
-    )
+    return " and ".join(_clause(own, inputs[name]) for name, own in by_input.items())
+
+
+def fact(subject: str, value: float, unit: str) -> str:
+    """A row's value in words: "data sent is 2 bytes", or "the connection is not empty"."""
+    if subject.endswith(YES_OR_NO) and value in (0, 1):
+        return _statement(subject, bool(value))
+    return f"{subject} is {amount(value, unit)}"
+
+
+def _statement(description: str, holds: bool) -> str:
+    statement = description.removesuffix(YES_OR_NO)
+    if holds:
+        return statement
+    denial, found = _VERB.subn(r"\1 not", statement, count=1)
+    return denial if found else f"not {statement}"
+
+
+def _clause(conditions: list[Condition], spec: Input) -> str:
+    subject = spec.description or spec.name
+    if subject.endswith(YES_OR_NO):
+        answers = [value for value in (0, 1) if all(_admits(c, value) for c in conditions)]
+        if len(answers) == 1:
+            gap = " (or that is unknown)" if all(c.if_missing == 1 for c in conditions) else ""
+            return _statement(subject, bool(answers[0])) + gap
+    return f"{subject} is {_demand_or_gap(conditions, spec)}"
+
+
+def _admits(condition: Condition, value: int) -> bool:
+    if isinstance(condition, Bound):
+        return value >= condition.value if condition.at_least else value <= condition.value
+    return isinstance(condition, About) and abs(condition.triangle[1] - value) < 0.5
 
 
 def format_number(value: float, digits: int = 4) -> str:
@@ -43,9 +84,12 @@ def _demand_or_gap(conditions: list[Condition], spec: Any) -> str:
 
 def _demand(conditions: list[Condition], spec: Any) -> str:
     ends = {c.at_least: c.value for c in conditions if isinstance(c, Bound)}
-    if len(ends) == len(conditions) == 2 and ends[True] <= ends[False]:
-        start = f"{_bare(ends[True], spec.unit)} to " if ends[True] < ends[False] else ""
-        return start + amount(ends[False], spec.unit)
+    if len(ends) == len(conditions) == 2:
+        low, high = sorted(ends.values())
+        # Where tuning has crossed the ends, the degree peaks between them and is nowhere full.
+        start = "about " if ends[True] > ends[False] else ""
+        start += f"{_bare(low, spec.unit)} to " if low < high else ""
+        return start + amount(high, spec.unit)
     return " and ".join(_phrase(condition, spec) for condition in conditions)
 
 

@@ -310,9 +310,9 @@ OWN_FEATURES = (
     Feature("orig_pkts", unit="packets", description="packets sent"),
     Feature("resp_pkts", unit="packets", description="packets received"),
     Feature("packet_rate", unit="packets/s", description="rate of packets sent"),
-    Feature("failed", description="unanswered or refused (0 or 1)"),
-    Feature("empty", description="failed or without data (0 or 1)"),
-    Feature("same_network", description="both ends in one network (0 or 1)"),
+    Feature("failed", description="the connection has failed (0 or 1)"),
+    Feature("empty", description="the connection is empty (0 or 1)"),
+    Feature("same_network", description="the two ends are in one network (0 or 1)"),
 )
 
 FEATURES = (*OWN_FEATURES, *(entry.feature for entry in WINDOW_FEATURES))
