@@ -13,7 +13,7 @@ from flowmoth.fuzzy.genetic import GeneticSettings
 from flowmoth.fuzzy.rulebase import RuleBase
 
 
-@parametrize_with_checks([TSKRegressor(2, n_steps=2), TSKClassifier(4, n_steps=2)])
+@parametrize_with_checks([TSKRegressor(2, n_steps=2), TSKClassifier(8, n_steps=2)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -43,7 +43,8 @@ def test_balancing_finds_more_of_a_rare_class():
 def test_the_papers_single_number_invents_a_class_between_two_others():
     X, y = np.array([[0], [1], [9], [10], [19], [20]]), np.array([1, 1, 3, 3, 2, 2])
     number, shares = (
-        TSKClassifier(3, output=output, tuner=None).fit(X, y) for output in ("number", "classes")
+        TSKClassifier(3, generation="cluster", output=output, tuner=None).fit(X, y)
+        for output in ("number", "classes")
     )
     assert number.predict([[0], [5], [10]]).tolist() == [1, 2, 3]
     assert shares.predict_proba([[5]])[0, 1] < 0.01
@@ -82,7 +83,7 @@ def test_text_columns_are_categories_in_pandas_and_polars(mixed, tmp_path):
 @pytest.mark.parametrize("frame", [pl.DataFrame, pd.DataFrame])
 def test_the_classifier_words_its_rules_with_the_frames_names(mixed, frame):
     X, y = frame(mixed[0]), np.where(mixed[1] > 1.5, "high", "low")
-    model = TSKClassifier(2, n_steps=6, random_state=0).fit(X, y)
+    model = TSKClassifier(2, generation="cluster", n_steps=6, random_state=0).fit(X, y)
     assert model.score(X, y) > 0.98
     assert model.rule_base_.sentences()[0].startswith("If proto is udp and size is about")
 
@@ -105,6 +106,8 @@ def test_units_do_not_matter():
         {"sharpness": -1},
         {"sharpness": "high"},
         {"output": "x"},
+        {"generation": "x"},
+        {"generation": "grow", "tuner": "genetic"},
         {"balance": 2},
         {"max_samples": 0},
     ],

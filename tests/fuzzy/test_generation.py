@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from flowmoth.errors import FlowmothError
 from flowmoth.fuzzy.generation import class_rules, elbow, find_clusters, plane_rules
 from flowmoth.fuzzy.inputs import NumberInput
 from flowmoth.fuzzy.scaling import measure_input
@@ -41,8 +40,6 @@ def test_each_class_gets_a_rule_and_a_larger_class_more():
     rows, classes = rng.uniform(0, 10, (303, 1)), np.repeat([0, 1], [300, 3])
     rules = class_rules(X, rows, classes, ("big", "rare"), 4, rng)
     assert [rule.name for rule in rules] == ["big 1", "big 2", "big 3", "rare 1"]
-    with pytest.raises(FlowmothError, match="2 classes need at least as many rules"):
-        class_rules(X, rows, classes, ("big", "rare"), 1, rng)
 
 
 def test_only_a_long_tail_gets_a_log_scale():

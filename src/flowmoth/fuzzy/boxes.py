@@ -64,23 +64,25 @@ class Binning:
             return [OneOf(spec.name, tuple(spec.categories[at] for at in named), negated)]
         if not passing[:MISSING].any():
             beyond = float(spec.from_unit(2.0))
-            return [_bound(spec, beyond, True, reach, if_missing=1.0)]
+            return [bound(spec, beyond, True, reach, if_missing=1.0)]
         first, last = np.flatnonzero(passing[:MISSING])[[0, -1]]
         ends = [(end, at_least) for end, at_least in ((first, True), (last, False)) if end % 2]
         if_missing = 0.0
         if spec.fill is None:
             if_missing = 1.0 if passing[MISSING] else DEFAULT_OTHERWISE
         return [
-            _bound(spec, float(self.edges[end // 2]), at_least, reach, if_missing)
+            bound(spec, float(self.edges[end // 2]), at_least, reach, if_missing)
             for end, at_least in ends or [(1, True)]
         ]
 
 
-def _bound(
+def bound(
     spec: NumberInput, value: float, at_least: bool, reach: float, if_missing: float
 ) -> Bound:
+    """A bound whose degree halves `reach` beyond it on the unit scale."""
     half_at = float(spec.from_unit(spec.to_unit(value) + (-reach if at_least else reach)))
-    return Bound(spec.name, value, at_least, None if half_at == value else half_at, if_missing)
+    is_beyond = reach > 0 and (half_at < value if at_least else half_at > value)
+    return Bound(spec.name, value, at_least, half_at if is_beyond else None, if_missing)
 
 
 def rows_inside(box: Box, bins: np.ndarray) -> np.ndarray:

@@ -11,13 +11,15 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
+from flowmoth.errors import FlowmothError
 from flowmoth.fuzzy.estimator import TSKEstimator, Tuner, is_count
-from flowmoth.fuzzy.examples import balanced_sample
+from flowmoth.fuzzy.examples import Examples, balanced_sample
 from flowmoth.fuzzy.generation import class_rules
-from flowmoth.fuzzy.inputs import read_values
+from flowmoth.fuzzy.inputs import Input, read_values
 from flowmoth.fuzzy.rulebase import RuleBase
-from flowmoth.fuzzy.rules import Linear
+from flowmoth.fuzzy.rules import Linear, Rule
 from flowmoth.fuzzy.scaling import Scaling
+from flowmoth.fuzzy.short_rules import grow_rules, soften, tune_and_prune
 from flowmoth.fuzzy.tuning import tune_classes, tune_outputs
 
 
@@ -27,8 +29,11 @@ class TSKClassifier(ClassifierMixin, TSKEstimator):
     Parameters
     ----------
     n_rules : int or None
-        The most rules to make, over all classes. None lets the elbow rule choose in each class,
-        though the default tuner takes fewer where the rows are too few for them.
+        The most rules to make, over all classes. None lets the rows decide.
+    generation : {"auto", "grow", "cluster"}
+        "grow" makes short rules, with only the conditions that matter. "cluster" is the paper's
+        way: a rule for each cluster, with a triangle on every input. "auto" grows, unless the
+        paper's single output or its genetic tuner is asked for.
     balance : float
         A row counts as its class's size to the power of `-balance`. At 0 the probabilities follow
         the training frequencies; at 1 every class counts alike.
@@ -60,7 +65,8 @@ class TSKClassifier(ClassifierMixin, TSKEstimator):
         self,
         n_rules: int | None = None,
         *,
-        balance: float = 0.85,
+        generation: Literal["auto", "grow", "cluster"] = "auto",
+        balance: float = 0.0,
         output: Literal["classes", "number"] = "classes",
         t_norm: Literal["product", "min"] = "product",
         sharpness: float | None = None,
@@ -72,6 +78,7 @@ class TSKClassifier(ClassifierMixin, TSKEstimator):
         random_state: Any = None,
     ) -> None:
         self.n_rules = n_rules
+        self.generation = generation
         self.balance = balance
         self.output = output
         self.t_norm = t_norm
@@ -86,6 +93,10 @@ class TSKClassifier(ClassifierMixin, TSKEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Make and tune rules for X of shape (rows, features) and labels y of shape (rows,)."""
         self._check_parameters()
+        known = self.generation in ("auto", "grow", "cluster")
+        self._check("generation", known, "auto, grow or cluster")
+        is_genetic = self.tuner not in ("lbfgs", None)
+        self._check("generation", not (self._grows and is_genetic), "cluster for the genetic tuner")
         self._check("output", self.output in ("classes", "number"), "classes or number")
         self._check("balance", isinstance(self.balance, Real) and 0 <= self.balance <= 1, "0 to 1")
         self._check("max_samples", is_count(self.max_samples), "a whole number above 0")
@@ -94,17 +105,18 @@ class TSKClassifier(ClassifierMixin, TSKEstimator):
         self.classes_, classes = np.unique(labels, return_inverse=True)
         values, rng = read_values(inputs, rows), self._generator()
         names = tuple(map(str, self.classes_))
-        rules = class_rules(inputs, values.T, classes, names, self.n_rules, rng)
-        affordable = max(2 * len(names), isqrt(len(classes)) // 2)
-        if self.n_rules is None and self.tuner == "lbfgs" and len(rules) > affordable:
-            rules = class_rules(inputs, values.T, classes, names, affordable, rng)
+        if self.n_rules is not None and self.n_rules < len(names):
+            raise FlowmothError(
+                f"{len(names)} classes need at least as many rules, not {self.n_rules}"
+            )
+        rules = () if self._grows else self._cluster(inputs, values, classes, names, rng)
         kept, weights = balanced_sample(values, classes, self.balance, self.max_samples, rng)
-        if self.output == "number":
-            numbered = tuple(replace(r, then=Linear(1.0 + names.index(str(r.then)))) for r in rules)
-            base, targets = self._rule_base(inputs, numbered), classes[kept] + 1
+        examples = Examples(values[:, kept], classes[kept], weights)
+        if self._grows:
+            base = self._grow(inputs, examples, names, rng)
         else:
-            base, targets = self._rule_base(inputs, rules, names), np.array(names)[classes[kept]]
-        self.rule_base_ = self._tune(base, (rows[kept], targets, weights), rng)
+            base = self._rule_base(inputs, rules, names)
+        self.rule_base_ = self._tune(base, rows[kept], examples, rng)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -122,11 +134,58 @@ class TSKClassifier(ClassifierMixin, TSKEstimator):
         rows = self._rows(X)
         return self.rule_base_.probabilities(rows, self.n_jobs)
 
-    def _tune(self, base: RuleBase, examples: Any, rng: np.random.Generator) -> RuleBase:
+    @property
+    def _grows(self) -> bool:
+        if self.generation == "auto":
+            return self.output == "classes" and self.tuner in ("lbfgs", None)
+        return self.generation == "grow"
+
+    def _grow(
+        self,
+        inputs: tuple[Input, ...],
+        examples: Examples,
+        names: tuple[str, ...],
+        rng: np.random.Generator,
+    ) -> RuleBase:
+        rules = grow_rules(inputs, examples, names, self.n_rules, rng, self.n_jobs)
+        base = self._rule_base(inputs, rules, names)
+        return soften(base, examples) if self.sharpness is None else base
+
+    def _cluster(
+        self,
+        inputs: tuple[Input, ...],
+        values: np.ndarray,
+        classes: np.ndarray,
+        names: tuple[str, ...],
+        rng: np.random.Generator,
+    ) -> tuple[Rule, ...]:
+        rules = class_rules(inputs, values.T, classes, names, self.n_rules, rng)
+        affordable = max(2 * len(names), isqrt(len(classes)) // 2)
+        if self.n_rules is None and self.tuner == "lbfgs" and len(rules) > affordable:
+            return class_rules(inputs, values.T, classes, names, affordable, rng)
+        return rules
+
+    def _tune(
+        self, base: RuleBase, rows: Any, examples: Examples, rng: np.random.Generator
+    ) -> RuleBase:
+        if self.output == "number":
+            base, targets = _numbered(base), examples.targets + 1
+        else:
+            targets = np.array(base.classes)[examples.targets]
+        given = rows, targets, examples.weights
         if self.tuner is None:
             return base
         if self.tuner != "lbfgs":
-            return self._evolve(base, *examples, seed=rng)
-        if not base.classes:
-            return tune_outputs(base, *examples, steps=self.n_steps, slopes=False)
-        return tune_classes(base, *examples, steps=self.n_steps, n_jobs=self.n_jobs)
+            return self._evolve(base, *given, seed=rng)
+        if self.output == "number":
+            return tune_outputs(base, *given, steps=self.n_steps, slopes=False)
+        if self._grows:
+            return tune_and_prune(base, examples, self.n_steps, self.n_jobs)
+        return tune_classes(base, *given, steps=self.n_steps, n_jobs=self.n_jobs)
+
+
+def _numbered(base: RuleBase) -> RuleBase:
+    """The same rules, each concluding its class's number, from 1."""
+    numbers = (Linear(1.0 + place) for place in base.rule_classes.tolist())
+    rules = (replace(rule, then=then) for rule, then in zip(base.rules, numbers, strict=True))
+    return replace(base, rules=tuple(rules), classes=())

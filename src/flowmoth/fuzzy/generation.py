@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.cluster import KMeans
 from threadpoolctl import ThreadpoolController
 
-from flowmoth.errors import FlowmothError
 from flowmoth.fuzzy.inputs import CategoryInput, Input, NumberInput
 from flowmoth.fuzzy.rules import About, Condition, Linear, OneOf, Rule
 
@@ -117,8 +116,6 @@ def class_rules(
 
 def _share_out(n_rules: int, sizes: np.ndarray) -> list[int]:
     """Rules for each class: at least one, and more, slowly, for a larger class."""
-    if n_rules < len(sizes):
-        raise FlowmothError(f"{len(sizes)} classes need at least as many rules, not {n_rules}")
     counts = np.ones(len(sizes), int)
     for _ in range(n_rules - len(sizes)):
         counts[np.argmax(sizes**0.2 / (counts + 0.5))] += 1

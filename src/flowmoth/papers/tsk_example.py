@@ -39,9 +39,11 @@ def _example_table() -> Table:
     ]
     point = np.array([published.EXAMPLE_POINT])
     note = (
-        f"{(abs(ours - printed) <= AGREEMENT).sum()} of {ours.size} agree within {AGREEMENT}. "
-        f"Rows 19 to 21 match no printed rule. The rules answer {base.outputs(point)[0]:.3f}, "
-        f"where the surface is {np.sin(point / np.pi).prod():.3f}."
+        f"{(abs(ours - printed) <= AGREEMENT).sum()} of {ours.size} agree within {AGREEMENT}, but "
+        "our formula was fitted to this table. Rows 19 to 21 match no printed rule. The printed "
+        f"rules answer {base.outputs(point)[0]:.3f}, and the table's own columns give "
+        f"{np.divide(*published.EXAMPLE_SUMS):.2f}. The surface is "
+        f"{np.sin(point / np.pi).prod():.3f} there."
     )
     columns = ["Row", "Rule", "Published x", "Ours x", "Published y", "Ours y"]
     return Table(f"Similarities at {published.EXAMPLE_POINT}", columns, rows, note, ".3f")

@@ -36,7 +36,9 @@ Rows = tuple[np.ndarray, np.ndarray]
 
 _FOLDS = 5
 _GENETIC_ROWS = 1000
-_PRINTED, _DEFAULT, _TREE = "As printed", "Default", f"{NSL_RULES}-leaf tree"
+_BALANCE = 0.85
+"""The paper is judged by recall in each class, so rare classes get more weight than by default."""
+_PRINTED, _TUNED, _TREE = "As printed", "Our tuning", f"{NSL_RULES}-leaf tree"
 
 
 def _read(settings: Settings, file: datasets.DataFile) -> Rows:
@@ -54,19 +56,28 @@ def _read(settings: Settings, file: datasets.DataFile) -> Rows:
 def _models(settings: Settings) -> dict[str, Any]:
     iterations = settings.pick(10_000, 1000, 5)
     sizes: Any = settings.pick({}, {"n_steps": 100, "max_samples": 4000}, {"n_steps": 2})
-    tsk: Any = partial(TSKClassifier, NSL_RULES, random_state=settings.seed, n_jobs=1, **sizes)
+    tsk: Any = partial(
+        TSKClassifier,
+        NSL_RULES,
+        generation="cluster",
+        balance=_BALANCE,
+        random_state=settings.seed,
+        n_jobs=1,
+        **sizes,
+    )
     genetic = {"tuner": GeneticSettings(iterations=iterations), "max_samples": _GENETIC_ROWS}
     departures = {
-        "Default, no log scales": tsk(scaling="max"),
-        "Default, one numeric output": tsk(output="number"),
-        "Default, no class balancing": tsk(balance=0.0),
+        "Our tuning, no log scales": tsk(scaling="max"),
+        "Our tuning, one numeric output": tsk(output="number"),
+        "Our tuning, no class balancing": tsk(balance=0.0),
     }
     return {
         "As printed, before tuning": tsk(**PRINTED_CLASSIFIER | {"tuner": None}),
         "The same, on log scales": tsk(**PRINTED_CLASSIFIER | {"tuner": None, "scaling": "auto"}),
         _PRINTED: tsk(**PRINTED_CLASSIFIER | genetic),
-        _DEFAULT: tsk(),
+        _TUNED: tsk(),
         **(departures if settings.scale == "full" else {}),
+        "Short rules": tsk(generation="grow"),
         _TREE: DecisionTreeClassifier(max_leaf_nodes=NSL_RULES, random_state=settings.seed),
     }
 
@@ -76,7 +87,7 @@ def _count_hits(task: tuple[Any, np.ndarray], train: Rows, test: Rows) -> np.nda
     model, held = clone(task[0]), task[1]
     rows, classes = (np.delete(part, held, axis=0) for part in train)
     if isinstance(model, DecisionTreeClassifier):
-        model.fit(rows, classes, np.bincount(classes)[classes] ** -TSKClassifier().balance)
+        model.fit(rows, classes, np.bincount(classes)[classes] ** -_BALANCE)
     else:
         model.fit(rows, classes)
     count = partial(np.bincount, minlength=len(NSL_CLASSES))
@@ -101,7 +112,7 @@ def _run(settings: Settings) -> Result:
     note = (
         f"{len(folds)} of {_FOLDS} random folds, pooled, with {NSL_RULES} rules. The folds hold "
         f"{pooled[0, 0, 1, 2]} U2R rows. Genetic tuning sees a sample of about {_GENETIC_ROWS:,} "
-        "rows. The tree has the default's class weights."
+        f"rows. Our tuning, the short rules and the tree weigh classes by balance={_BALANCE}."
     )
     same = "The mean over the same models. Many attack types here are not in the training file."
     tables = [_table("KDDTrain+, held out", held_out, note), _table("KDDTest+", tested, same)]
@@ -115,7 +126,7 @@ def _table(rows_used: str, recall: dict[str, Any], note: str) -> Table:
 
 
 def _chart(title: str, recall: dict[str, Any]) -> Chart:
-    shown = [name for name in ("Published", _PRINTED, _DEFAULT, _TREE) if name in recall]
+    shown = [name for name in ("Published", _PRINTED, _TUNED, _TREE) if name in recall]
     bars = [Series(name, list(NSL_CLASSES.values()), recall[name], "bars") for name in shown]
     return Chart(title, "", "Recall (%)", bars)
 

@@ -8,7 +8,7 @@ from flowmoth.fuzzy.rules import About, Linear, Rule
 
 PRINTED: dict[str, Any] = {"t_norm": "min", "sharpness": 20, "scaling": "max", "tuner": "genetic"}
 """Parameters of `TSKRegressor` that give the paper's method."""
-PRINTED_CLASSIFIER = PRINTED | {"output": "number", "balance": 0.0}
+PRINTED_CLASSIFIER = PRINTED | {"generation": "cluster", "output": "number", "balance": 0.0}
 
 # A triangle on x, a triangle on y, then the plane. The paper heads the last three columns as
 # constant and two slopes, but only x slope, y slope, constant fits its surface.
@@ -74,6 +74,10 @@ EXAMPLE = {
     28: (27, 0.920, 0.964),
 }
 
+# Its last two columns summed over all 28 rows: firing times consequent, and firing. Row 1's firing
+# is printed as 0.053, though the lesser of its similarities is 0.0053.
+EXAMPLE_SUMS = (-8.184, 9.023)
+
 # The k-means cost from k = 1, and the k that the paper chose.
 ELBOWS = {
     "all": ((2961.91, 2248.98, 1763.74, 1478.32, 1286.41, 1180.48, 1079.48, 997.626, 946.238), 6),
@@ -90,9 +94,15 @@ NSL_RULES = 46
 NSL_CLASSES = {"normal": "Normal", "dos": "DoS", "u2r": "U2R", "r2l": "R2L", "probe": "Probe"}
 """In the order in which the paper numbers them."""
 NSL_RECALL = {
+    "Published decision tree": (91.22, 97.24, 15.38, 1.43, 78.13),
+    "Published naive Bayes": (89.22, 96.65, 7.69, 8.57, 88.13),
+    "Published BPNN": (89.75, 97.20, 23.08, 5.71, 88.75),
+    "Published FC-ANN": (91.32, 96.70, 76.92, 58.57, 80.00),
+    "Published MOPF": (None, 96.89, 77.98, 81.13, 85.92),
     "Published, before tuning": (77.10, 94.07, 57.69, 55.29, 78.71),
     "Published": (93.10, 97.84, 65.38, 84.65, 85.69),
 }
+"""It quotes MOPF from Bostani and Sheikhan (2017), four rivals from Wang et al. (2010)."""
 
 
 def printed_rules() -> RuleBase:
