@@ -72,3 +72,21 @@ def test_a_mistake_is_named_before_any_work(flowmoth, experiments, arguments, me
     done = flowmoth("reproduce", *arguments, status=2)
     assert message in done.stderr
     assert not done.stdout
+
+
+def test_a_page_keeps_the_sections_that_are_not_run_again(flowmoth, experiments):
+    flowmoth("reproduce", "--data", "data", "--page", "data/results.md", "--figures", "my figures")
+    flowmoth("reproduce", "free", "--quick", "--seed", 4, "--page", "data/results.md")
+    page = Path("data/results.md").read_text()
+    assert page.count("## free") == page.count("## any") == 1
+    assert "| Scale | Seed | Words |\n|---|--:|---|\n| quick | 4 | wide" in page
+    assert "| full |" not in page
+    assert "![Rows](../my%20figures/rows.svg)" in page
+
+
+@pytest.mark.parametrize("page", ["notes.md", "data", "absent/results.md"])
+def test_a_page_that_cannot_be_written_is_refused_before_any_work(flowmoth, experiments, page):
+    Path("notes.md").write_text("# Mine")
+    assert page in flowmoth("reproduce", "free", "--page", page, status=2).stderr
+    assert Path("notes.md").read_text() == "# Mine"
+    assert not Path("flowmoth-figures").exists()

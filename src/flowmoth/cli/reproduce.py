@@ -14,6 +14,7 @@ from flowmoth.errors import OutputError
 if TYPE_CHECKING:
     from flowmoth.cli.job import Job
     from flowmoth.papers.experiment import Experiment, Result, Settings
+    from flowmoth.papers.page import ResultsPage
 
 
 def reproduce(
@@ -31,6 +32,10 @@ def reproduce(
     figures: Annotated[
         Path, typer.Option("--figures", metavar="DIR", help="The folder for the figures, as SVG.")
     ] = Path("flowmoth-figures"),
+    page: Annotated[
+        Path | None,
+        typer.Option("--page", metavar="FILE", help="Also write or update a Markdown page."),
+    ] = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
@@ -63,9 +68,11 @@ def reproduce(
         from flowmoth.papers.catalog import plan
         from flowmoth.papers.datasets import DataFolder
         from flowmoth.papers.experiment import Settings
+        from flowmoth.papers.page import ResultsPage
 
         if figures.exists() and not figures.is_dir():
             raise OutputError(f"{figures} is not a folder")
+        results = None if page is None else ResultsPage(page)
         folder = DataFolder(data, job.tally)
         chosen = plan(names or (), folder)
         for file in chosen.missing:
@@ -76,7 +83,7 @@ def reproduce(
         figures.mkdir(parents=True, exist_ok=True)
         settings = Settings("quick" if quick else "full", folder, seed, jobs)
         as_text = output_format is options.Format.TEXT
-        records = _run_all(job, chosen.experiments, settings, figures, as_text)
+        records = _run_all(job, chosen.experiments, settings, figures, results, as_text)
         if not as_text:
             about = {"version": __version__, "scale": settings.scale, "seed": seed}
             missing = [{"file": f.names[0], "published_at": f.published_at} for f in chosen.missing]
@@ -84,7 +91,12 @@ def reproduce(
 
 
 def _run_all(
-    job: "Job", experiments: list["Experiment"], settings: "Settings", folder: Path, as_text: bool
+    job: "Job",
+    experiments: list["Experiment"],
+    settings: "Settings",
+    folder: Path,
+    page: "ResultsPage | None",
+    as_text: bool,
 ) -> list[dict[str, Any]]:
     """Figures and text come as each experiment ends, so an interruption loses only the last."""
     from flowmoth.papers.figures import draw
@@ -100,6 +112,8 @@ def _run_all(
         paths = [folder / f"{figure.name}.svg" for figure in result.figures]
         for figure, path in zip(result.figures, paths, strict=True):
             draw(figure, path)
+        if page:
+            page.record(experiment, settings, result, paths)
         if as_text:
             _show(job, experiment, result, paths)
         records.append(
