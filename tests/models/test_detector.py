@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 import flowmoth
+from flowmoth.core.schema import Batch, Feature, FeatureSpec
 from flowmoth.errors import InputError
 from flowmoth.models.fitting import SCORER_NAMES
 from tests.tables import labelled_table
@@ -103,3 +104,16 @@ def test_a_row_scores_the_same_alone_and_odd_cells_are_scored(trained, scorer):
 def test_missing_features_are_named(trained):
     with pytest.raises(InputError, match="lacks 2 of the model's 6 features: sent, noise"):
         trained().verdicts(LATER.drop("sent", "noise"))
+
+
+@pytest.mark.parametrize(
+    ("scorer", "reason"),
+    [("neighbors", "the port is not open, unlike similar"), ("rules", "(the port is not open")],
+)
+def test_a_yes_or_no_feature_is_explained_as_a_statement(scorer, reason):
+    is_scan = np.arange(600) % 3 == 0
+    rows = pl.DataFrame({"open": 1.0 - is_scan, "size": np.random.default_rng(0).random(600)})
+    spec = FeatureSpec((Feature("open", description="the port is open (0 or 1)"), Feature("size")))
+    labels = pl.Series(np.where(is_scan, "scan", "normal"))
+    detector = flowmoth.train(Batch(spec, rows, labels, labels), scorer=scorer, n_jobs=1)
+    assert reason in detector.explain(rows[:1])["text"][0]

@@ -38,16 +38,17 @@ def premise(conditions: Sequence[Condition], inputs: Mapping[str, Input]) -> str
 def fact(subject: str, value: float, unit: str) -> str:
     """A row's value in words: "data sent is 2 bytes", or "the connection is not empty"."""
     if subject.endswith(YES_OR_NO) and value in (0, 1):
-        return _statement(subject, bool(value))
+        return statement(subject, bool(value))
     return f"{subject} is {amount(value, unit)}"
 
 
-def _statement(description: str, holds: bool) -> str:
-    statement = description.removesuffix(YES_OR_NO)
+def statement(description: str, holds: bool) -> str:
+    """A yes-or-no input's description, or its denial."""
+    claim = description.removesuffix(YES_OR_NO)
     if holds:
-        return statement
-    denial, found = _VERB.subn(r"\1 not", statement, count=1)
-    return denial if found else f"not {statement}"
+        return claim
+    denial, found = _VERB.subn(r"\1 not", claim, count=1)
+    return denial if found else f"not {claim}"
 
 
 def _clause(conditions: list[Condition], spec: Input) -> str:
@@ -56,7 +57,7 @@ def _clause(conditions: list[Condition], spec: Input) -> str:
         answers = [value for value in (0, 1) if all(_admits(c, value) for c in conditions)]
         if len(answers) == 1:
             gap = " (or that is unknown)" if all(c.if_missing == 1 for c in conditions) else ""
-            return _statement(subject, bool(answers[0])) + gap
+            return statement(subject, bool(answers[0])) + gap
     return f"{subject} is {_demand_or_gap(conditions, spec)}"
 
 

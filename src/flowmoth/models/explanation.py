@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from flowmoth.features.encoding import UNSEEN
+from flowmoth.fuzzy.sentences import YES_OR_NO, statement
 from flowmoth.models.counterfactual import Changes, find_changes
 from flowmoth.models.model_file import Model
 from flowmoth.models.reasons import number_text, reason_frame, value_text
@@ -89,7 +90,21 @@ class _Differences:
             .otherwise(pl.lit("a similar normal row has")),
             pl.when(single).then(high).otherwise(pl.format("{} to {}", low, high)),
         )
-        return parts.select(wording).to_series()
+        texts = parts.select(wording).to_series()
+        for place, feature in enumerate(features):
+            if feature.description.endswith(YES_OR_NO):
+                texts = self._with_statements(texts, place, feature.description)
+        return texts
+
+    def _with_statements(self, texts: pl.Series, feature: int, description: str) -> pl.Series:
+        """A yes-or-no feature reads as what is so."""
+        for answer in (0, 1):
+            cells = np.flatnonzero((self._features == feature) & (self._observed == answer))
+            said = statement(description, bool(answer))
+            all_differ = (self._low[cells] == 1 - answer) & (self._high[cells] == 1 - answer)
+            texts = texts.scatter(cells[all_differ], f"{said}, unlike similar normal rows")
+            texts = texts.scatter(cells[~all_differ], f"{said}, unlike some similar normal rows")
+        return texts
 
     def _text_of(self, values: np.ndarray, *, with_unit: bool = True) -> pl.Series:
         return value_text(self._model.encoder, self._features, values, with_unit=with_unit)

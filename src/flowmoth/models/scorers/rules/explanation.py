@@ -8,7 +8,7 @@ import polars as pl
 
 from flowmoth.fuzzy.inputs import CategoryInput, NumberInput
 from flowmoth.fuzzy.rulebase import RuleBase, softmax
-from flowmoth.fuzzy.sentences import amount, format_number, premise
+from flowmoth.fuzzy.sentences import fact, format_number, premise
 from flowmoth.models.reasons import leading_features, reason_frame
 
 _LOG_MET, _LOG_NEAR = np.log(0.9933), np.log(0.5)
@@ -83,13 +83,18 @@ def _facts(base: RuleBase, frame: pl.DataFrame, rows: np.ndarray, inputs: np.nda
     for place in np.unique(inputs):
         spec, at = base.inputs[place], np.flatnonzero(inputs == place)
         column = frame[spec.name].gather(rows[at])
+        subject = spec.description or spec.name
         if isinstance(spec, CategoryInput):
-            texts = column.fill_null("").replace("", "empty")
+            texts = f"{subject} is " + column.fill_null("").replace("", "empty")
         else:
             column = column.fill_nan(None)
-            worded = {value: amount(value, spec.unit) for value in column.drop_nulls().unique()}
-            texts = column.replace_strict(worded, default="missing", return_dtype=pl.String)
-        facts = facts.scatter(at, f"{spec.description or spec.name} is " + texts)
+            worded = {
+                value: fact(subject, value, spec.unit) for value in column.drop_nulls().unique()
+            }
+            texts = column.replace_strict(
+                worded, default=f"{subject} is missing", return_dtype=pl.String
+            )
+        facts = facts.scatter(at, texts)
     return facts
 
 

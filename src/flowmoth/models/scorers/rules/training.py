@@ -1,6 +1,5 @@
 """Training the rule scorer: pick features, grow short crisp rules, then soften and weigh them."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +13,7 @@ from flowmoth.fuzzy.entropy import CrossEntropy
 from flowmoth.fuzzy.examples import Examples, balanced_sample
 from flowmoth.fuzzy.growth import BinnedExamples, CrispRule, Grower, restatements
 from flowmoth.fuzzy.inputs import CategoryInput, Input
+from flowmoth.fuzzy.readable import heaviest_first
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import OneOf, Rule
 from flowmoth.fuzzy.scaling import measure_input
@@ -160,10 +160,6 @@ def _without_idle_rules(base: RuleBase, examples: Examples, n_spare: int) -> Rul
 def _tidy(base: RuleBase) -> RuleBase:
     """Name the rules, heaviest first, and list only the inputs and categories that they use."""
     *rules, otherwise = base.rules
-    named, counts = [], Counter[object]()
-    for rule in sorted(rules, key=lambda rule: -rule.weight):
-        counts[rule.then] += 1
-        named.append(replace(rule, name=f"{rule.then} {counts[rule.then]}"))
     inputs = []
     for spec in base.inputs:
         tests = [c for rule in rules for c in rule.conditions if c.input == spec.name]
@@ -172,7 +168,7 @@ def _tidy(base: RuleBase) -> RuleBase:
             spec = replace(spec, categories=tuple(sorted(used)))
         if tests:
             inputs.append(spec)
-    return replace(base, inputs=tuple(inputs), rules=(*named, otherwise))
+    return replace(base, inputs=tuple(inputs), rules=(*heaviest_first(rules), otherwise))
 
 
 def _held_out_counts(base: RuleBase, training: TrainingRows) -> np.ndarray:
