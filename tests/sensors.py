@@ -175,16 +175,18 @@ def firewall(sent):
     return _lines("ts sa da sp dp pr flg td ipkt ibyt opkt obyt", (row for _, row in events))
 
 
-def aws(sent, with_flags=False):
-    """With an interval of a minute."""
+def aws(sent, with_flags=False, exact=True):
+    """With an interval of a minute. Unless `exact`, a row has the times of its whole interval."""
 
     def row(flow):
         ports = (0, 0) if flow["proto"] == "icmp" else (flow["source_port"], flow["target_port"])
+        times = int(flow["start"]), int(flow["end"])
+        times = times if exact else (times[0] // 60 * 60, times[0] // 60 * 60 + 58)
         shown = FIN | SYN | RST | (ACK if flow["reply"] and flow["flags"] & SYN else 0)
         return (
             *(2 + with_flags, 123456789012, "eni-0000000a", flow["source"], flow["target"], *ports),
             *(_NUMBERS[flow["proto"]], flow["packets"], flow["bytes"]),
-            *(int(flow["start"]), int(flow["end"]), "ACCEPT", "OK"),
+            *(*times, "ACCEPT", "OK"),
             *[flow["flags"] & shown] * with_flags,
         )
 

@@ -79,6 +79,14 @@ def test_without_flags_a_bare_reset_is_a_refusal_and_a_keep_alive_is_not(parse):
     assert [row[-1] for row in outline(parse(text))] == ["REJ", "REJ", "OTH", "REJ"]
 
 
+def test_without_flags_many_syns_are_bare_and_a_reply_among_many_acks_is_not(parse):
+    text = NFDUMP_HEADER + netflow(CLIENT, SERVER, NO_FLAGS, packets=4000, size=6_000_000)
+    text += netflow(SERVER, CLIENT, NO_FLAGS, packets=1000, size=46_000 + 100)
+    text += netflow("10.0.0.1:40001", SERVER, NO_FLAGS, packets=100, size=6000)
+    rows = parse(text).sort("id.orig_p")
+    assert rows.select("conn_state", "resp_bytes").rows() == [("SF", 6100), ("S0", 0)]
+
+
 def test_without_flags_lone_data_from_a_server_is_no_probe(parse):
     rows = parse(NFDUMP_HEADER + netflow(SERVER, CLIENT, NO_FLAGS, packets=9, size=9000))
     assert outline(rows) == [("10.0.0.1", 40000, 443, "OTH")]

@@ -23,7 +23,7 @@ _FLAG_NUMBER = re.compile(r"0x[0-9a-f]{1,3}|[0-9]{1,4}")
 # Bytes of options in a TCP header: at most, in a SYN, and the timestamps of later packets.
 _MAX_OPTIONS, _SYN_OPTIONS, _LATER_OPTIONS = 40, 24, 12
 _PADDED_BYTES = 46  # Ethernet pads shorter packets to this size
-_MOST_SYNS = 8
+_MOST_BARE_PACKETS = 8
 
 
 def transport(names: pl.Series) -> pl.Series:
@@ -121,8 +121,7 @@ def _payload(side: str, link_bytes: int, with_psh: bool) -> pl.Expr:
     """An estimate, in which neither padding nor the options of bare packets pass for payload."""
     rest, packets = _beyond_headers(side, link_bytes), pl.col(f"{side}_pkts").cast(pl.Float64)
     pushed = _sent(side, PSH) if with_psh else pl.lit(None, pl.Boolean)
-    repeated_syn = (packets <= _MOST_SYNS) & (pl.col("resp_pkts") <= pl.col("orig_pkts"))
-    repeated_syn &= rest % (4 * packets) == 0
+    repeated_syn = (pl.col("resp_pkts") <= pl.col("orig_pkts")) & (rest % (4 * packets) == 0)
     options = (
         pl.when(pushed)
         .then(0)
@@ -130,7 +129,9 @@ def _payload(side: str, link_bytes: int, with_psh: bool) -> pl.Expr:
         .then(packets * _MAX_OPTIONS)
         .when(repeated_syn)
         .then(packets * _SYN_OPTIONS)
-        .otherwise(_SYN_OPTIONS + (packets - 1) * _LATER_OPTIONS)
+        .when(packets <= _MOST_BARE_PACKETS)  # among more, a whole reply could pass for options
+        .then(_SYN_OPTIONS + (packets - 1) * _LATER_OPTIONS)
+        .otherwise(0)
     )
     bare = (pl.col("proto") == "tcp") & (rest <= options)
     padded = pl.col(f"{side}_bytes") == packets * (link_bytes + _PADDED_BYTES)
