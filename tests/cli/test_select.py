@@ -16,10 +16,17 @@ def test_text_json_and_csv_tell_of_one_result(flowmoth, table, tmp_path):
     assert "bytes" in result["consensus"]
     assert rows["feature", "bytes"]["selected"] == "true"
     assert float(rows["method", "pmfo"]["accuracy"]) == result["methods"][0]["accuracy"]
+    assert float(rows["method", "pmfo"]["mcc_low"]) == result["methods"][0]["mcc_ci"][0]
     assert rows["study", "data_sha256"]["value"] == result["data_sha256"]
     assert rows["version", "numpy"]["value"] == result["versions"]["numpy"]
     assert result["data_sha256"] in text
     assert result["data_sha256"] in (tmp_path / "study.html").read_text()
+
+
+def test_tables_for_a_paper(flowmoth, table):
+    options = [*SMALL, "--max-features", 1, "--time", "none", "--format"]
+    assert "| greedy forward | 1.0 | " in flowmoth("select", table, *options, "markdown").stdout
+    assert "greedy forward & 1.0 & " in flowmoth("select", table, *options, "latex").stdout
 
 
 def test_ctrl_c_reports_the_finished_runs(flowmoth, table, monkeypatch):

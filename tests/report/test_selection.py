@@ -7,7 +7,7 @@ import pytest
 
 from flowmoth.core.tally import Tally
 from flowmoth.report.html.selection import write_selection
-from flowmoth.report.selection import methods, selection_view
+from flowmoth.report.selection import selection_view, verdict
 from flowmoth.report.selection_csv import selection_csv
 from flowmoth.workflows.select import select
 
@@ -23,7 +23,7 @@ def result():
 
 
 def test_names_stay_text_in_a_spreadsheet(result):
-    rows = csv.DictReader(io.StringIO(selection_csv(result).decode()))
+    rows = csv.DictReader(io.StringIO(selection_csv(result)))
     names = {row["name"] for row in rows if row["kind"] == "feature"}
     assert names == {"'=1+1", "'@SUM(A1)", "'-2+3", "a;'=1+1", r"[red]\x1b[2J", MARKUP}
 
@@ -41,16 +41,27 @@ def test_only_a_gap_that_survives_the_adjustment_is_called_significant(result):
         others[1] | {"difference": -0.1, "p_value": 0.04, "p_adjusted": 0.08},
         others[2] | {"difference": 0.1, "p_value": 0.002, "p_adjusted": 0.004},
     ]
-    assert methods(result | {"methods": [first, *tested]}).note.endswith(
-        "Significantly worse than pmfo: random. Significantly better than pmfo: all features."
+    assert verdict(result | {"methods": [first, *tested, *others[3:]]})[1].startswith(
+        "Significantly worse than pmfo: random. Significantly better than pmfo: tree importance. "
+        "Not significantly different from pmfo: greedy forward"
     )
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_page_opens_with_its_verdict(result, tmp_path, open_report, width):
+    write_selection(path := tmp_path / "study.html", result, about=[], tally=Tally())
+    page = open_report(path, viewport={"width": width, "height": 700})
+    shown = page.locator("main p:not(.note)", has_text="ignificantly")
+    assert shown.inner_text() == verdict(result)[1]
+    box = shown.bounding_box()
+    assert box["y"] + box["height"] < min(700, page.locator(".figures").bounding_box()["y"])
 
 
 def test_the_page_draws_its_curves_and_fits_a_phone(result, tmp_path, open_report):
     write_selection(path := tmp_path / "study.html", result, about=[], tally=Tally())
     page = open_report(path, viewport={"width": 375, "height": 700})
-    assert page.locator("polyline").count() == 4
+    assert page.locator("polyline").count() == 5
     assert page.locator("td.bar").count() == len(NAMES)
-    assert page.get_by_role("cell", name=MARKUP).count() == 1
+    assert page.get_by_role("cell", name=MARKUP, exact=True).count() == 1
     assert page.locator("img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 375

@@ -6,9 +6,11 @@ import pandas as pd
 import polars as pl
 import pytest
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import ExtraTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -66,10 +68,11 @@ def test_selector_finds_features_in_any_units(scoring):
     assert selector.curves_.shape == (3, 10)
 
 
-def test_fast_accuracy_equals_a_scorer_over_the_classifier():
+@pytest.mark.parametrize("kind", [SwarmFeatureSelector, SwarmFeatureWeighter])
+def test_fast_accuracy_equals_a_scorer_over_the_classifier(kind):
     table, labels = mixed(pl.DataFrame)
-    fast = SwarmFeatureSelector(scoring="accuracy", **TINY).fit(table, labels)
-    slow = SwarmFeatureSelector(scoring=lambda knn, X, y: knn.score(X, y), **TINY)
+    fast = kind(scoring="accuracy", **TINY).fit(table, labels)
+    slow = kind(scoring=lambda knn, X, y: knn.score(X, y), **TINY)
     np.testing.assert_allclose(slow.fit(table, labels).curves_, fast.curves_)
 
 
@@ -106,13 +109,66 @@ def test_frames_with_categories_go_through_a_pipeline(frame):
     assert pipeline[:2].get_feature_names_out().tolist() == names
 
 
-def test_transform_gives_the_weighted_distance():
+@pytest.mark.parametrize(("metric", "order"), [("euclidean", 2), ("manhattan", 1)])
+def test_transform_gives_the_weighted_distance(metric, order):
     table, labels = mixed(pd.DataFrame)
-    weighter = SwarmFeatureWeighter(**TINY).set_output(transform="pandas").fit(table, labels)
-    weighted = FeatureWeightedKNNClassifier(400, weighter.feature_weights_).fit(table, labels)
+    weighter = SwarmFeatureWeighter(metric=metric, **TINY).set_output(transform="pandas")
+    weights = weighter.fit(table, labels).feature_weights_
+    weighted = FeatureWeightedKNNClassifier(400, weights, metric).fit(table, labels)
     points = weighter.transform(table).to_numpy()
-    expected = np.sort(np.linalg.norm(points - points[0], axis=1))
+    expected = np.sort(np.linalg.norm(points - points[0], order, axis=1))
     np.testing.assert_allclose(weighted.kneighbors(table[:1])[0][0], expected, rtol=1e-4)
+    stretched = clone(weighter).fit_transform(table.assign(size=table["size"] * 1024), labels)
+    np.testing.assert_allclose(stretched, points)
+
+
+def test_the_front_rises_and_max_features_ends_it():
+    rows = hidden_pair()[0][:400]
+    labels = rows[:, :4].sum(axis=1) > 0
+    free = SwarmFeatureSelector(scoring="accuracy", **SMALL).fit(rows, labels)
+    assert [point.size for point in free.front_][:4] == [1, 2, 3, 4]
+    assert (np.diff([point.score for point in free.front_]) > 0).all()
+    assert np.flatnonzero(free.front_[3].support).tolist() == [0, 1, 2, 3]
+    limited = SwarmFeatureSelector(max_features=2, **SMALL).fit(rows, labels)
+    assert (
+        limited.support_.sum() == limited.masks_.sum(axis=1).max() == limited.front_[-1].size == 2
+    )
+
+
+def test_two_columns_are_found_among_more_than_the_budget_can_try():
+    rows = np.random.default_rng(0).normal(size=(300, 500))
+    selector = SwarmFeatureSelector(**SMALL | {"n_runs": 1}).fit(rows, rows[:, 5] + rows[:, 70] > 0)
+    assert selector.get_support(indices=True).tolist() == [5, 70]
+
+
+def test_an_optimisers_parameters_reach_it():
+    def curves(**parameters):
+        weighter = SwarmFeatureWeighter(**TINY | {"n_generations": 6}, optimizer_params=parameters)
+        return weighter.fit(*hidden_pair()).curves_.tolist()
+
+    assert curves(spiral=1.4) == curves() != curves(spiral=0.2)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_pipeline_that_names_its_columns_works(frame):
+    table, labels = mixed(frame)
+    steps = (OneHotEncoder(), ["proto", "flag"]), (StandardScaler(), ["size"])
+    pipeline = make_pipeline(make_column_transformer(*steps), FeatureWeightedKNNClassifier())
+    selector = SwarmFeatureSelector(pipeline, **TINY | {"n_generations": 6, "n_runs": 1})
+    assert selector.fit(table, labels).get_feature_names_out().tolist() == ["proto", "size"]
+    assert pipeline[0].transformers[0][2] == ["proto", "flag"]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        make_column_transformer((StandardScaler(), [0, 2])),
+        FunctionTransformer(lambda table: table[["size", "noise"]]),
+    ],
+)
+def test_a_pipeline_that_needs_every_column_gets_advice(step):
+    with pytest.raises(FlowmothError, match="put that step before the selector"):
+        SwarmFeatureSelector(make_pipeline(step, GaussianNB()), **TINY).fit(*mixed(pd.DataFrame))
 
 
 def test_selects_for_a_regressor():
@@ -155,6 +211,9 @@ def test_one_seed_gives_one_result_wherever_it_runs(search):
         ({"population_size": 2.5}, "population_size"),
         ({"max_samples": 0.5}, "max_samples"),
         ({"n_neighbors": 0}, "n_neighbors"),
+        ({"max_features": 0}, "max_features"),
+        ({"optimizer_params": {"wings": 2}}, "no parameter 'wings'"),
+        ({"optimizer_params": {"seed": 2}}, "cannot set seed"),
         ({"size_penalty": -1}, "size_penalty"),
         ({"scoring": lambda knn, X, y: np.nan}, "finite score"),
     ],

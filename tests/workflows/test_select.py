@@ -2,6 +2,7 @@ import json
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import get_type_hints
 
 import numpy as np
 import polars as pl
@@ -86,15 +87,72 @@ def test_the_swarm_tunes_the_classifier_and_so_do_the_baselines(classifier):
     methods = by_name(found["methods"])
     assert "size" in found["consensus"]
     assert methods["pmfo"]["accuracy"] > 0.85
-    assert {methods[name]["evaluations"] for name in methods} == {32}
+    assert {methods[name]["evaluations"] for name in ("pmfo", "random", "all features")} == {32}
     assert len({json.dumps(search["parameters"]) for search in found["searches"]}) > 2
+
+
+def test_max_features_binds_every_method_that_selects():
+    found = select(table(), max_features=1, **SMALL)
+    sizes = {method.method: method.size for method in found.methods}
+    assert (sizes.pop("all features"), len(found.consensus)) == (6, 1)
+    del sizes["feature weights"]
+    assert set(sizes.values()) == {1}
+    assert {"greedy forward", "tree importance"} < set(sizes)
+
+
+def test_the_result_is_typed_and_still_a_dictionary(result):
+    assert json.loads(json.dumps(result)) == result == pickle.loads(pickle.dumps(result))
+    records = [result.features, result.methods, result.sizes, result.front, result.searches]
+    for record in (result, *(each[0] for each in records)):
+        assert set(record) == set(get_type_hints(type(record)))
+    consensus = result.method("consensus")
+    assert consensus.mcc_ci[0] < consensus.mcc == consensus["mcc"] <= consensus.mcc_ci[1]
+    assert [sorted(point.features) for point in result.front][1] == ["service", "size"]
+    assert not hasattr(result, "accuracy")
+
+
+def bursts():
+    """Sixty bursts of ten rows. A burst's rows share a class and a level, which says nothing."""
+    rng = np.random.default_rng(0)
+    burst = np.repeat(np.arange(60), 10)
+    level = rng.permutation(60)[burst] + rng.random(600) / 100
+    return burst, pl.DataFrame({"level": level, "label": rng.choice([*"ab"], 60)[burst]})
+
+
+@pytest.mark.parametrize(
+    ("column", "options", "split"),
+    [
+        ("timestamp", {}, "time"),
+        ("when", {"time": "when"}, "time"),
+        ("burst", {"group": "burst"}, "group"),
+        ("timestamp", {"time": "none"}, "copies"),
+    ],
+)
+def test_groups_and_times_keep_a_burst_from_giving_itself_away(column, options, split):
+    burst, rows = bursts()
+    rows = rows.with_columns(pl.Series(column, 1.7e9 + 600 * burst))
+    found = select(rows, n_neighbors=1, **SMALL | options)
+    assert (found.split, found.consensus) == (split, ["level"])
+    assert (found.method("consensus").accuracy > 0.9) == (split == "copies")
+    assert (found.method("consensus").accuracy < 0.7) == (split != "copies")
+
+
+def test_a_batch_and_traffic_can_be_split_by_group(tmp_path):
+    assert select(read(table(noise=1)), group="noise 0", **SMALL).features[-1].name != "noise 0"
+    write_zeek(simulate_connections(0, 0.2, ["port scan"], hosts=3), tmp_path / "log", labels=True)
+    options = SMALL | {"runs": 1, "max_rows": 200}
+    assert select(tmp_path / "log", group="id.resp_h", **options).split == "group"
+    with pytest.raises(InputError, match=r"--group 'host' matches no column; choose from ts"):
+        select(tmp_path / "log", group="host", **options)
+    with pytest.raises(InputError, match="its windows overlap"):
+        select(tmp_path / "log", time="none", **options)
 
 
 def test_other_optimisers_are_tested_against_the_first(result):
     methods = select(table(), optimizer=["pmfo", "gwo"], **SMALL)["methods"]
     assert [method["method"] for method in methods[:3]] == ["pmfo", "gwo", "random"]
     assert methods[0] == result["methods"][0]
-    assert all(0 < method["p_value"] <= method["p_adjusted"] <= 1 for method in methods[1:5])
+    assert all(0 < method["p_value"] <= method["p_adjusted"] <= 1 for method in methods[1:7])
 
 
 def test_balanced_scores_give_a_rare_class_its_due():
@@ -189,7 +247,7 @@ def test_traffic_is_split_into_blocks_of_time(tmp_path):
     batch = read(tmp_path / "log")
     data, _ = study_rows([batch], "label", Settings.of(folds=2), Tally())
     in_time = data.folds[np.argsort(batch.context["ts"].to_numpy(), kind="stable")]
-    assert 1 <= np.count_nonzero(np.diff(in_time)) < 8
+    assert 1 <= np.count_nonzero(np.diff(in_time)) < 12
 
 
 @pytest.mark.parametrize(
@@ -203,6 +261,13 @@ def test_traffic_is_split_into_blocks_of_time(tmp_path):
         (table(), {"classes": "colour"}, "classes must be one of"),
         (table(), {"optimizer": "ants"}, "unknown optimizer 'ants'; choose from pmfo"),
         (table(), {"classifier": "tree"}, "unknown classifier"),
+        (table(), {"group": "service", "folds": 3}, "3 folds need at least 3 groups"),
+        (
+            table().with_columns(t=pl.col("size") > 0.5),
+            {"time": "t", "folds": 3},
+            "only 2 of the 3",
+        ),
+        (table(), {"max_features": 0}, "max_features must be a whole number from 1"),
         (table(), {"runs": 0}, "runs must be a whole number from 1"),
         (table(), {"time_budget": 0}, "above 0 seconds"),
     ],

@@ -31,6 +31,8 @@ class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
     CSV = "csv"
+    MARKDOWN = "markdown"
+    LATEX = "latex"
 
 
 def _count(flag: str, least: int, meaning: str) -> Any:
@@ -42,6 +44,8 @@ def select(
     label: options.Label = None,
     normal_labels: options.NormalLabels = None,
     drop: options.Drop = None,
+    group: options.Group = None,
+    time: options.Time = None,
     classes: Annotated[
         Classes,
         typer.Option(help="Tell apart the labels, the attack families, or normal and attack."),
@@ -77,6 +81,9 @@ def select(
         float,
         typer.Option(metavar="P", min=0, max=1, help="The loss added for keeping every feature."),
     ] = 0.01,
+    max_features: Annotated[
+        int | None, _count("--max-features", 1, "Try no subset with more features.")
+    ] = None,
     balanced: Annotated[
         bool, typer.Option("--balanced", help="Let each class count the same, not each row.")
     ] = False,
@@ -104,6 +111,7 @@ def select(
     Examples:
       flowmoth select KDDTrain+.txt --classes family --report selection.html
       flowmoth select wine.data --label 1 --classifier svm --optimizer pmfo --optimizer pso
+      flowmoth select flows.csv --group host --max-features 8 --format latex
       flowmoth select flows.csv --runs 50 --checkpoint study.json --format csv > study.csv
     """
     from flowmoth.cli.job import INTERRUPTED, running
@@ -116,7 +124,7 @@ def select(
         on_cluster(cluster, n_jobs=jobs, stop=job.stop),
     ):
         job.progress("reading")
-        from flowmoth.report.selection import selection_view
+        from flowmoth.report.selection import selection_latex, selection_markdown, selection_view
         from flowmoth.report.selection_csv import selection_csv
         from flowmoth.report.wording import about
         from flowmoth.workflows.select import select as select_features
@@ -127,6 +135,8 @@ def select(
                 label=label,
                 normal_labels=tuple(normal_labels or ()),
                 drop=tuple(drop or ()),
+                group=group,
+                time=time,
                 classes=classes.value,
                 classifier=classifier.value,
                 optimizer=optimizer or "pmfo",
@@ -138,6 +148,7 @@ def select(
                 search_rows=search_rows,
                 n_neighbors=neighbors,
                 size_penalty=size_penalty,
+                max_features=max_features,
                 balanced=balanced,
                 scaling=scaling.value,
                 time_budget=time_budget,
@@ -149,7 +160,11 @@ def select(
                 progress=job.progress,
             )
         if output_format is Format.CSV:
-            job.write(selection_csv(result))
+            job.write(selection_csv(result).encode())
+        elif output_format is Format.MARKDOWN:
+            job.write(selection_markdown(result).encode())
+        elif output_format is Format.LATEX:
+            job.write(selection_latex(result).encode())
         else:
             job.show_as(options.Format(output_format), result, selection_view(result))
         if report:

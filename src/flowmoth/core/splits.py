@@ -91,15 +91,17 @@ def with_ties(batch: Batch, options: ReadOptions) -> Batch:
                 raise InputError("traffic is split by time or by --group: its windows overlap")
             context = context.drop(TIME, strict=False)
             batch = replace(batch, context=context if context.width else None)
-        elif name is not None and (name in context or name in batch.features):
-            column = context[name] if name in context else batch.features[name]
+        elif name is None or (role in context and name not in batch.features):
+            continue
+        elif name in context or name in batch.features:
+            column = batch.features[name] if name in batch.features else context[name]
             if role == TIME and not column.dtype.is_numeric():
                 raise InputError(f"--time {name!r} holds no times")
             column = column.cast(pl.Float64 if role == TIME else pl.String).alias(role)
             spec = batch.spec.keep(set(batch.spec.names) - {name})
             context = context.with_columns(column) if context.width else column.to_frame()
             batch = replace(batch, spec=spec, features=batch.features[spec.names], context=context)
-        elif name is not None and role not in context:
+        else:
             names = ", ".join(context.columns or batch.spec.names)
             raise InputError(f"--{role} {name!r} matches no column; choose from {names}")
     return batch
@@ -154,18 +156,21 @@ def _time_blocks(
     if not timed.any():
         return groups
     n_blocks = _BLOCKS_PER_PART * fewest
-    tick = min(_MINUTE, np.ptp(times[timed]) / (10 * n_blocks)) or 1.0
     with np.errstate(invalid="ignore"):
-        means = np.bincount(groups, np.where(timed, times, 0)) / np.bincount(groups, timed)
-    ticks = np.floor(means / tick)[groups]
-    timed = np.isfinite(ticks)
-    cuts = []
-    for code in np.unique(classes[timed]):
-        own = np.sort(ticks[timed & (classes == code)])
-        count = max(fewest, n_blocks * len(own) // len(ticks))
-        cuts.append(own[np.arange(1, count) * len(own) // count])
-    blocks = np.searchsorted(np.unique(np.concatenate(cuts)), ticks, side="right")
-    return _numbered(np.where(timed, blocks, -1 - groups))
+        means = (np.bincount(groups, np.where(timed, times, 0)) / np.bincount(groups, timed))[
+            groups
+        ]
+    tick = min(_MINUTE, np.ptp(times[timed]) / (10 * n_blocks)) or 1.0
+    for stamps in (np.floor(means / tick), means):  # A few short bursts have too few minutes.
+        cuts = []
+        for code in np.unique(classes[timed]):
+            own = np.sort(stamps[timed & (classes == code)])
+            count = max(fewest, n_blocks * len(own) // len(stamps))
+            cuts.append(own[np.arange(1, count) * len(own) // count])
+        blocks = np.searchsorted(np.unique(np.concatenate(cuts)), stamps, side="right")
+        if len(np.unique(blocks[timed])) >= fewest:
+            break
+    return _numbered(np.where(np.isfinite(means), blocks, -1 - groups))
 
 
 def _deal(

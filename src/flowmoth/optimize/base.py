@@ -1,6 +1,7 @@
 """What every optimiser shares: the ask and tell cycle, the bounds and the best position so far."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -39,6 +40,8 @@ class Optimizer(ABC):
     """The position at which a bit is set half of the time."""
     revisit: bool = False
     """Let a mask be asked again, where otherwise a new one close to it is asked."""
+    repair: Callable[[np.ndarray], None] | None = None
+    """Changes a population of masks in place, so that they meet a limit of the caller's."""
 
     def __post_init__(self) -> None:
         for name in ("n_dims", "population_size", "n_generations"):
@@ -133,6 +136,8 @@ class Optimizer(ABC):
         fill_empty(bits, self.rng)
         if not self.revisit:
             make_fresh(bits, self._visited, self.rng)
+        if self.repair is not None:
+            self.repair(bits)
         return bits.astype(float)
 
     def _checked_initial(self, initial: ArrayLike) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from flowmoth.core.sampling import bounded_sample
-from flowmoth.core.schema import NORMAL, Batch
+from flowmoth.core.schema import GROUP, NORMAL, Batch
 from flowmoth.core.splits import Ties, row_fingerprints, split_rows
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
@@ -39,19 +39,15 @@ def study_rows(
             f"a random sample of {len(batch):,} of the {rows_read:,} rows is used: "
             "raise --max-rows for more"
         )
+    _check(names, counts, settings, tally)
     ties = Ties.of(batch)
-    if ties.times is not None:
-        tally.note("rows close in time are alike, so folds are blocks of time")
-    n_groups = len(batch) if ties.groups is None else len(np.unique(ties.groups))
-    if copies := len(batch) - n_groups:
-        tally.note(f"copies of a row stay on one side of every split ({copies:,} are repeats)")
-    _check(names, counts, n_groups, settings, tally)
-    folds = np.zeros(len(batch), int)
-    for fold, rows in enumerate(split_rows(codes, [1] * settings.folds, settings.seed, ties)):
-        if not len(rows):
-            raise InputError(f"the rows have too few different times for {settings.folds} folds")
-        folds[rows] = fold
+    split = _name_split(batch, ties, settings.folds, tally)
+    folds = _outer_folds(codes, ties, settings)
+    spread = np.bincount(np.unique(codes * settings.folds + folds) // settings.folds)
+    if len(confined := names[(spread == 1) & (counts >= settings.folds)]):
+        tally.note(f"classes that lie in one fold, and so count as missed: {listing(confined)}")
     facts = {
+        "split": split,
         "rows_read": rows_read,
         "rows": len(batch),
         "classes": dict(zip(names.tolist(), counts.tolist(), strict=True)),
@@ -106,9 +102,39 @@ def _class_numbers(batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return labels.unique().sort().to_numpy(), codes, np.bincount(codes)
 
 
-def _check(
-    names: np.ndarray, counts: np.ndarray, n_groups: int, settings: Settings, tally: Tally
-) -> None:
+def _name_split(batch: Batch, ties: Ties, n_folds: int, tally: Tally) -> str:
+    """What the folds keep together: "group", "time", "group and time", or "copies"."""
+    grouped = batch.context is not None and GROUP in batch.context
+    if ties.groups is not None:
+        n_groups = len(np.unique(ties.groups))
+        least, what = (n_folds, "groups") if grouped else (2 * n_folds, "different rows")
+        if n_groups < least:
+            raise InputError(
+                f"{n_folds} folds need at least {least} {what}, and the input has {n_groups}"
+            )
+        if grouped:
+            tally.note(f"each of the {n_groups:,} groups stays on one side of every split")
+        elif copies := len(batch) - n_groups:
+            tally.note(f"copies of a row stay on one side of every split ({copies:,} are repeats)")
+    if ties.times is None:
+        return "group" if grouped else "copies"
+    tally.note("rows close in time are alike, so folds are blocks of time")
+    return "group and time" if grouped else "time"
+
+
+def _outer_folds(classes: np.ndarray, ties: Ties, settings: Settings) -> np.ndarray:
+    folds = np.zeros(len(classes), int)
+    for fold, rows in enumerate(split_rows(classes, [1] * settings.folds, settings.seed, ties)):
+        if not len(rows):
+            raise InputError(
+                f"the times make only {fold} of the {settings.folds} folds: "
+                "lower --folds, or give --time another column or none"
+            )
+        folds[rows] = fold
+    return folds
+
+
+def _check(names: np.ndarray, counts: np.ndarray, settings: Settings, tally: Tally) -> None:
     if len(names) < 2:
         advice = _UNLABELLED_ADVICE if tally.counts["skipped"]["unlabelled rows"] else ""
         raise InputError(
@@ -118,11 +144,6 @@ def _check(
         raise InputError(
             f"{counts.sum():,} rows have {len(names):,} different labels, which is too few rows "
             "for each: is --label the column of classes?"
-        )
-    if n_groups < 2 * settings.folds:
-        raise InputError(
-            f"{settings.folds} folds need at least {2 * settings.folds} different rows, "
-            f"and the input has {n_groups}"
         )
     if len(rare := names[counts < settings.folds]):
         tally.note(f"classes with fewer rows than there are folds: {listing(rare)}")

@@ -1,23 +1,57 @@
-"""What the result of `select` says, for the terminal and the page."""
+"""What the result of `select` says, for the terminal, the page and a paper."""
 
+from dataclasses import replace
 from typing import Any
 
 from rich.console import RenderableType
 
 from flowmoth.report import terminal
 from flowmoth.report.outline import Bar, Section
+from flowmoth.report.tabular import latex_tables, markdown_tables
 from flowmoth.report.wording import counted, number, percent, some_of
 
 Result = dict[str, Any]
 
 _CLASSIFIERS = {"knn": "KNN", "svm": "SVM", "bayes": "naive Bayes"}
 _MOST_FEATURES_SHOWN = 100
+_FEATURES_ON_A_PAGE = 40
 _SIGNIFICANT = 0.05
+_SCORES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced",
+    "macro_f1": "macro-F1",
+    "mcc": "MCC",
+}
+_KEYS = tuple(_SCORES)
+_SPLITS = {
+    "copies": "at random, with copies of a row together",
+    "time": "in blocks of time",
+    "group": "in whole groups",
+    "group and time": "in blocks of time, with groups whole",
+}
 
 
 def selection_view(result: Result) -> RenderableType:
-    parts = [summary(result), methods(result), features(result), sizes(result), provenance(result)]
-    return terminal.spaced(map(terminal.outlined, parts))
+    sections = _sections(result, [scores(result, terse=True)])
+    return terminal.spaced(map(terminal.outlined, sections))
+
+
+def selection_markdown(result: Result) -> str:
+    return markdown_tables(_sections(result, [scores(result)]))
+
+
+def selection_latex(result: Result) -> str:
+    """No table may be wider or longer than a page."""
+    halves = [scores(result, keys) for keys in (_KEYS[:2], _KEYS[2:])]
+    return latex_tables(_sections(result, halves, _FEATURES_ON_A_PAGE))
+
+
+def _sections(
+    result: Result, scored: list[Section], most_features: int = _MOST_FEATURES_SHOWN
+) -> list[Section]:
+    opening = replace(summary(result), note=" ".join(verdict(result)))
+    later = [features(result, most_features), front(result), sizes(result), provenance(result)]
+    return [opening, *scored, comparison(result), *later]
 
 
 def title(result: Result) -> str:
@@ -53,6 +87,7 @@ def summary(result: Result) -> Section:
                 f"{len(classes):,}; the commonest, {commonest}, "
                 f"has {percent(classes[commonest] / result['rows'])} of the rows",
             ),
+            ("folds", f"{settings['folds']}, dealt {_SPLITS[result['split']]}"),
             ("classifier", f"{_CLASSIFIERS[settings['classifier']]} ({tuned})"),
             (
                 "search",
@@ -72,51 +107,86 @@ def _stability(result: Result) -> str:
     )
 
 
-def methods(result: Result) -> Section:
-    key, first = score_key(result), result["methods"][0]["method"]
-    other = "accuracy" if result["settings"]["balanced"] else "balanced_accuracy"
+def verdict(result: Result) -> list[str]:
+    """What the selection is worth, and whether the swarm beat the cheaper methods."""
+    key, methods = score_key(result), {method["method"]: method for method in result["methods"]}
+    chosen, greedy = methods["consensus"], methods["greedy forward"]
+    worth = (
+        f"On unseen rows the consensus has {chosen[key]:.1%} {score_name(result)} with "
+        f"{chosen['size']:.1f} features on average, greedy selection {greedy[key]:.1%} with "
+        f"{greedy['size']:.1f}, and all features {methods['all features'][key]:.1%}."
+    )
+    return [worth, _significance(result)]
+
+
+def _significance(result: Result) -> str:
+    first, *others = result["methods"]
+    rivals = [method for method in others if method["p_adjusted"] is not None]
+    if not rivals:
+        return "One fold is too few to test any gap."
+    clear = [method for method in rivals if method["p_adjusted"] < _SIGNIFICANT]
+    sides = {
+        "Significantly worse than": [method for method in clear if method["difference"] < 0],
+        "Significantly better than": [method for method in clear if method["difference"] > 0],
+        "Not significantly different from": [method for method in rivals if method not in clear],
+    }
+    return " ".join(
+        f"{side} {first['method']}: {', '.join(method['method'] for method in methods)}."
+        for side, methods in sides.items()
+        if methods
+    )
+
+
+def scores(result: Result, keys: tuple[str, ...] = _KEYS, terse: bool = False) -> Section:
+    """With `terse`, only the score that the study aimed at has its interval, to fit a terminal."""
+    spelt_out = [score_key(result)] if terse else keys
     rows = [
         [
             method["method"],
-            with_spread(method, key),
-            f"{method[other]:.1%}",
             f"{method['size']:,.1f}",
+            *(_with_interval(method, key, key in spelt_out) for key in keys),
+        ]
+        for method in result["methods"]
+    ]
+    scored, dealt = result["folds"], result["settings"]["folds"]
+    folds = f"{dealt} folds" if scored == dealt else f"{scored} of {dealt} folds"
+    note = f"Scored on {folds}, too few for an interval."
+    if scored > 1:
+        note = f"Means over {folds}, with 95% confidence intervals."
+    note += " Each fold is scored with the consensus of its own runs."
+    columns = ["method", ">size", *(f">{_SCORES[key]}" for key in keys)]
+    return Section("Scores on rows that the search never saw", note, (), columns, rows)
+
+
+def _with_interval(record: dict[str, Any], key: str, wanted: bool = True) -> str:
+    scale, form, unit = (1, "z.3f", "") if key == "mcc" else (100, ".1f", "%")
+    mean, interval = f"{scale * record[key]:{form}}{unit}", record.get(f"{key}_ci")
+    if not (wanted and interval):
+        return mean
+    return f"{mean} ({scale * interval[0]:{form}}, {scale * interval[1]:{form}})"
+
+
+def comparison(result: Result) -> Section:
+    rows = [
+        [
+            method["method"],
             f"{method['evaluations']:,}",
-            "" if method["difference"] is None else f"{100 * method['difference']:+z.1f}",
+            ""
+            if method["difference"] is None
+            else f"{100 * method['difference']:+z.1f} ± {100 * method['margin']:.1f}",
             _p_value(method["p_value"]),
             _p_value(method["p_adjusted"]),
         ]
         for method in result["methods"]
     ]
-    names = {"accuracy": ">accuracy", "balanced_accuracy": ">balanced"}
-    scored, dealt = result["folds"], result["settings"]["folds"]
-    folds = f"{dealt} folds" if scored == dealt else f"{scored} of {dealt} folds"
-    note = f"Scored on {folds}, too few for a spread or a test."
-    if scored > 1:
-        note = (
-            f"Mean ± standard deviation over {folds}. The gap to {first} is in points, p is "
-            "from a corrected paired t-test, and Holm is p adjusted for the number of rivals. "
-            "Each fold is scored with the consensus of its own runs. "
-            f"{_verdict(result)}"
-        )
-    columns = ["method", names[key], names[other], ">size", ">evals", ">gap", ">p", ">Holm"]
-    return Section("Scores on rows that the search never saw", note, (), columns, rows)
-
-
-def _verdict(result: Result) -> str:
-    first, *others = result["methods"]
-    rivals = [method for method in others if method["p_adjusted"] is not None]
-    clear = [method for method in rivals if method["p_adjusted"] < _SIGNIFICANT]
-    sides = {
-        "worse": [method["method"] for method in clear if method["difference"] < 0],
-        "better": [method["method"] for method in clear if method["difference"] > 0],
-    }
-    sentences = [
-        f"Significantly {side} than {first['method']}: {', '.join(names)}."
-        for side, names in sides.items()
-        if names
-    ]
-    return " ".join(sentences) or f"No rival differs significantly at {_SIGNIFICANT:.0%}."
+    return Section(
+        f"Against one run of {result['methods'][0]['method']}",
+        f"The gap is in points of {score_name(result)}, with its 95% margin. p is from a corrected "
+        "paired t-test, and Holm is p adjusted for the number of rivals.",
+        (),
+        ["method", ">evaluations", ">gap", ">p", ">Holm"],
+        rows,
+    )
 
 
 def _p_value(value: float | None) -> str:
@@ -125,13 +195,8 @@ def _p_value(value: float | None) -> str:
     return "<.001" if value < 0.001 else f"{value:.3f}" if value < 0.1 else f"{value:.2f}"
 
 
-def with_spread(record: dict[str, Any], key: str) -> str:
-    spread = record[f"{key}_sd"]
-    return f"{record[key]:.1%}" + ("" if spread is None else f" ± {100 * spread:.1f}")
-
-
-def features(result: Result) -> Section:
-    shown = result["features"][:_MOST_FEATURES_SHOWN]
+def features(result: Result, most: int = _MOST_FEATURES_SHOWN) -> Section:
+    shown = result["features"][:most]
     weighted = shown[0]["weight"] is not None
     rows: list[list[str | Bar]] = [
         [
@@ -160,18 +225,36 @@ def size_curves(result: Result) -> dict[str, list[dict[str, Any]]]:
     return curves
 
 
+def front(result: Result) -> Section:
+    key, rows = score_key(result), []
+    before: list[str] = []
+    for point in result["front"]:
+        changes = [f"+{name}" for name in point["features"] if name not in before]
+        changes += [f"-{name}" for name in before if name not in point["features"]]
+        rows.append([f"{point['size']:,}", f"{point[key]:.1%}", some_of(changes, most=12)])
+        before = point["features"]
+    return Section(
+        "The front of one search",
+        "The first run's subsets that validate better than all smaller ones, scored on its fold.",
+        (),
+        [">size", f">{_SCORES[key]}", "change from the line above"],
+        rows,
+    )
+
+
 def sizes(result: Result) -> Section:
     curves, key = size_curves(result), score_key(result)
+    cells = {(p["method"], p["size"]): _with_interval(p, key) for p in result["sizes"]}
     rows = [
-        [f"{points[0]['size']:,}", *(with_spread(point, key) for point in points)]
-        for points in zip(*curves.values(), strict=True)
+        [f"{size:,}", *(cells.get((method, size), "") for method in curves)]
+        for size in sorted({size for _, size in cells})
     ]
     return Section(
         f"{score_name(result).capitalize()} against subset size",
-        "The most often chosen features, beside the most informative. "
-        "Each fold ranks them without its own rows.",
+        "The features that runs chose most often, one search's best subset of at most that size, "
+        "and the most informative features. Each fold finds them without its own rows.",
         (),
-        [">features", *(f">{method}" for method in curves)],
+        [">size", *(f">{method}" for method in curves)],
         rows,
     )
 

@@ -19,6 +19,7 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\u00b1": r"$\pm$"}
 )
+_LONGEST_UNWRAPPED = 50
 
 
 def csv_table(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
@@ -61,11 +62,17 @@ def latex_tables(sections: Iterable[Section]) -> str:
         numeric, grid = _grid(section)
         header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in grid)
         caption = ". ".join(filter(None, [section.title, section.note]))
-        layout = "".join("r" if right else "l" for right in numeric)
+        layout = "".join(map(_alignment, numeric, zip(*grid, strict=True)))
         lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{_latex(caption)}}}"]
         lines += [rf"\begin{{tabular}}{{{layout}}}", r"\hline", header, r"\hline", *rows]
         blocks.append("\n".join([*lines, r"\hline", r"\end{tabular}", r"\end{table}"]))
     return "\n\n".join(blocks) + "\n"
+
+
+def _alignment(numeric: bool, cells: Sequence[str]) -> str:
+    if numeric:
+        return "r"
+    return r"p{0.6\linewidth}" if max(map(len, cells)) > _LONGEST_UNWRAPPED else "l"
 
 
 def _grid(section: Section) -> tuple[list[bool], list[list[str]]]:

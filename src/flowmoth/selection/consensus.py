@@ -1,9 +1,13 @@
-"""One answer from many independent runs, as in section 4.4 of the PMFO paper."""
+"""One answer from many independent runs: the PMFO paper's vote (section 4.4), or a final."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flowmoth.errors import FlowmothError
+
+_MOST_VOTED_SIZES = 40
 
 
 def consensus_mask(masks: ArrayLike, losses: ArrayLike | None = None) -> np.ndarray:
@@ -23,6 +27,19 @@ def consensus_mask(masks: ArrayLike, losses: ArrayLike | None = None) -> np.ndar
     worst_first = np.argsort([] if losses is None else losses, kind="stable")[::-1]
     ranking = np.lexsort([*~chosen[worst_first], -chosen.sum(axis=0)])
     return np.isin(np.arange(chosen.shape[1]), ranking[:size])
+
+
+def finalists(masks: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:
+    """The subsets among which fresh folds decide, from the runs' `masks` and their fronts.
+
+    A vote alone can keep two features that stand in for each other, and neither of another pair.
+    """
+    votes = masks.sum(axis=0) + np.mean([*masks, *others], axis=0)
+    ranking = np.argsort(-votes, kind="stable")[: masks.any(axis=0).sum()]
+    sizes = np.unique(np.geomspace(1, len(ranking), _MOST_VOTED_SIZES).round().astype(int))
+    voted = [np.isin(np.arange(len(votes)), ranking[:size]) for size in sizes]
+    every = np.array([consensus_mask(masks), *voted, *masks, *others])
+    return every[np.sort(np.unique(every, axis=0, return_index=True)[1])]
 
 
 def consensus_weights(weights: ArrayLike) -> np.ndarray:

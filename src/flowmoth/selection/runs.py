@@ -1,7 +1,7 @@
 """Independent swarm searches, each with its own seed and folds."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,32 +13,29 @@ from flowmoth.core.splits import Fold
 from flowmoth.errors import FlowmothError
 from flowmoth.neighbors.checks import checked_count
 from flowmoth.neighbors.columns import class_numbers
-from flowmoth.optimize.loop import Loss, SearchResult, run_swarm
+from flowmoth.optimize.loop import Loss
 from flowmoth.selection.folds import folds_of_runs
 
 LossMaker = Callable[[list[Fold], int, int], Loss]
 """From a run's folds, seed and threads to its loss. It may travel to another machine."""
 
+Search = Callable[..., tuple[np.ndarray, Any]]
+"""From a loss, an optimiser's name and its parameters to the curve and the find. It may too."""
 
-@dataclass(frozen=True)
-class _Run:
-    make_loss: LossMaker
-    folds: list[Fold]
-    seed: int
-    threads: int
-    optimizer: str
-    settings: dict[str, Any]
+Plan = tuple[list[Fold], int]
+"""A run's folds and seed."""
 
-
-def _search(run: _Run) -> SearchResult:
-    loss = run.make_loss(run.folds, run.seed, run.threads)
-    return run_swarm(run.optimizer, loss, seed=run.seed, **run.settings)
+_SET_BY_THE_SEARCH = (
+    *("n_dims", "binary", "bounds", "initial", "repair"),
+    *("seed", "population_size", "n_generations"),
+)
 
 
 class SwarmEstimator(BaseEstimator):
     """What the selector and the weighter share."""
 
     optimizer: str
+    optimizer_params: Mapping[str, Any] | None
     population_size: int
     n_generations: int
     n_runs: int
@@ -47,39 +44,32 @@ class SwarmEstimator(BaseEstimator):
     n_jobs: int | None
     random_state: Any
 
-    def _run_searches(
-        self,
-        make_loss: LossMaker,
-        start: np.ndarray,
-        table: Any,
-        y: np.ndarray,
-        strata: np.ndarray,
-        groups: Any,
-    ) -> np.ndarray:
-        """Set `curves_` and return each run's best position. A bool `start` asks for masks."""
-        n_runs = checked_count(self.n_runs, "n_runs")
+    def _plan_runs(
+        self, table: Any, y: np.ndarray, strata: np.ndarray, groups: Any, spare: int = 0
+    ) -> list[Plan]:
+        """A plan for each run, and `spare` more."""
+        count = checked_count(self.n_runs, "n_runs") + spare
         if self.max_samples is not None:
             checked_count(self.max_samples, "max_samples")
         entropy = check_random_state(self.random_state).randint(2**31 - 1)
-        rngs = np.random.default_rng(entropy).spawn(n_runs)
+        rngs = np.random.default_rng(entropy).spawn(count)
         folds = folds_of_runs(self.cv, table, y, strata, groups, self.max_samples, rngs)
-        settings = {
-            "n_dims": len(start),
-            "binary": start.dtype == bool,
-            "initial": start,
-            "population_size": self.population_size,
-            "n_generations": self.n_generations,
-        }
-        threads = max(1, thread_count(self.n_jobs) // n_runs)
-        runs = [
-            _Run(make_loss, own, int(rng.integers(2**31)), threads, self.optimizer, settings)
-            for own, rng in zip(folds, rngs, strict=True)
-        ]
-        results = list(map_runs(_search, runs, self.n_jobs))
-        if not all(np.isfinite(result.loss) for result in results):
+        return [(own, int(rng.integers(2**31))) for own, rng in zip(folds, rngs, strict=True)]
+
+    def _run_searches(self, search: Search, make_loss: LossMaker, plans: list[Plan]) -> list[Any]:
+        """Set `curves_`, and return what each run found."""
+        given = dict(self.optimizer_params or {})
+        if taken := [name for name in _SET_BY_THE_SEARCH if name in given]:
+            raise FlowmothError(f"optimizer_params cannot set {taken[0]}: the estimator does")
+        for name in ("population_size", "n_generations"):
+            given[name] = checked_count(getattr(self, name), name)
+        threads = max(1, thread_count(self.n_jobs) // len(plans))
+        run = partial(_run, search, make_loss, threads, self.optimizer, given)
+        curves, finds = zip(*map_runs(run, plans, self.n_jobs), strict=True)
+        if not all(np.isfinite(curve[-1]) for curve in curves):
             raise FlowmothError("no candidate got a finite score; check scoring and cv")
-        self.curves_ = np.array([result.history for result in results])
-        return np.array([result.position for result in results])
+        self.curves_ = np.array(curves)
+        return list(finds)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -87,25 +77,20 @@ class SwarmEstimator(BaseEstimator):
         return tags
 
 
+def _run(
+    search: Search,
+    make_loss: LossMaker,
+    threads: int,
+    optimizer: str,
+    parameters: dict[str, Any],
+    plan: Plan,
+) -> tuple[np.ndarray, Any]:
+    folds, seed = plan
+    return search(make_loss(folds, seed, threads), optimizer, seed=seed, **parameters)
+
+
 def classes_to_separate(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     classes, labels = class_numbers(y, n_rows)
     if len(classes) < 2:
         raise FlowmothError("y has only one class; a search needs at least two")
     return classes, labels
-
-
-def standardized(values: np.ndarray, categorical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Numbers centred and divided by their standard deviation, and each column's divisor.
-
-    Categories and constant columns are divided by 1.
-    """
-    centred = centered(values, categorical)
-    largest = np.abs(centred).max(axis=0)
-    # Dividing first keeps the squares of very large values finite.
-    spreads = largest * (centred / np.where(largest > 0, largest, 1)).std(axis=0)
-    spreads = np.where(categorical | (spreads == 0), 1, spreads)
-    return centred / spreads, spreads
-
-
-def centered(values: np.ndarray, categorical: np.ndarray) -> np.ndarray:
-    return values - np.where(categorical, 0, np.quantile(values, 0.5, axis=0, method="lower"))

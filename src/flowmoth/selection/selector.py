@@ -1,46 +1,44 @@
 """Feature selection by a binary swarm."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import partial
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import polars as pl
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import check_array, check_consistent_length, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from flowmoth.core.splits import Fold
+from flowmoth.core.parallel import thread_count
 from flowmoth.errors import FlowmothError
-from flowmoth.neighbors.checks import LARGEST
-from flowmoth.neighbors.classifier import FeatureWeightedKNNClassifier
+from flowmoth.neighbors.checks import LARGEST, checked_count
 from flowmoth.neighbors.columns import Columns, as_table, is_frame, take_columns
 from flowmoth.optimize.loop import Loss
-from flowmoth.selection.consensus import consensus_mask
-from flowmoth.selection.objectives import MaskObjective
-from flowmoth.selection.runs import (
-    LossMaker,
-    SwarmEstimator,
-    centered,
-    classes_to_separate,
-    standardized,
-)
+from flowmoth.selection.consensus import finalists
+from flowmoth.selection.front import Front
+from flowmoth.selection.knn_loss import KNNLoss, centered, standardized
+from flowmoth.selection.runs import LossMaker, Plan, SwarmEstimator, classes_to_separate
 from flowmoth.selection.scored import ScoredMasks
+from flowmoth.selection.study.statistics import mutual_information
+from flowmoth.selection.subsets import search_subsets
 
-_FAST_SCORINGS: dict[str | None, dict[str, Any]] = {
-    None: {"loss": "brier"},
-    "accuracy": {"loss": "error"},
-    "balanced_accuracy": {"loss": "error", "balanced": True},
-}
+_MOST_FINAL_DEALS = 3
 # Columns whose spreads lie within this factor of each other are already on one scale.
 _SAME_SCALE = 2
 
 
+class FrontPoint(NamedTuple):
+    size: int
+    score: float
+    """One less the loss, without the size penalty."""
+    support: np.ndarray
+
+
 class SwarmFeatureSelector(SelectorMixin, SwarmEstimator):
-    """Keeps the features that several independent swarm searches choose most often.
+    """Keeps the best of the subsets that several swarm searches find, prune and vote for.
 
     Parameters
     ----------
@@ -62,6 +60,10 @@ class SwarmFeatureSelector(SelectorMixin, SwarmEstimator):
         The score that keeping all features must gain over keeping none.
     max_samples : int or None, default=4000
         Each run draws about this many training rows for a fold, and as many to validate in all.
+    max_features : int or None, default=None
+        No larger subset is tried.
+    optimizer_params : dict, default=None
+        Parameters of the optimiser, such as `{"inertia": 0.5}`.
 
     Attributes
     ----------
@@ -69,6 +71,8 @@ class SwarmFeatureSelector(SelectorMixin, SwarmEstimator):
     masks_ : ndarray of bool, shape (n_runs, n_features)
     frequencies_ : ndarray of shape (n_features,)
         The share of the runs that chose each feature.
+    front_ : list of (size, score, support)
+        Each subset that validates better than all smaller ones, the smallest first.
     curves_ : ndarray of shape (n_runs, n_generations)
         The lowest loss so far. The search optimised it, so it is no estimate of test error.
 
@@ -97,6 +101,8 @@ class SwarmFeatureSelector(SelectorMixin, SwarmEstimator):
         n_neighbors: int = 10,
         size_penalty: float = 0.01,
         max_samples: int | None = 4000,
+        max_features: int | None = None,
+        optimizer_params: Mapping[str, Any] | None = None,
     ) -> None:
         self.estimator = estimator
         self.optimizer = optimizer
@@ -110,36 +116,56 @@ class SwarmFeatureSelector(SelectorMixin, SwarmEstimator):
         self.n_neighbors = n_neighbors
         self.size_penalty = size_penalty
         self.max_samples = max_samples
+        self.max_features = max_features
+        self.optimizer_params = optimizer_params
 
     def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Search. Rows that share a value of `groups` never validate each other."""
         if not (isinstance(self.size_penalty, Real) and 0 <= self.size_penalty < np.inf):
             raise FlowmothError(f"size_penalty must be 0 or more, not {self.size_penalty!r}")
+        if self.max_features is not None:
+            checked_count(self.max_features, "max_features")
         table = as_table(X)
         validate_data(self, table, y, skip_check_array=True)
         targets, strata = self._targets(y, len(table))
         columns = Columns.fit(table)
         self._has_categories = bool(columns.categories)
         make_loss: LossMaker
+        merits = None
         if self.estimator is None:
-            make_loss = _KNNMasks(
-                _views(columns.values(table), columns.categorical),
-                columns.categorical,
-                targets,
-                strata,
-                self.n_neighbors,
-                self.scoring,
-                self.size_penalty,
+            values = columns.values(table)
+            merits = partial(mutual_information, values, columns.categorical, strata)
+            views = _views(values, columns.categorical)
+            make_loss = KNNLoss(
+                views, columns.categorical, targets, strata, self.n_neighbors, self.scoring
             )
         else:
-            make_loss = partial(
-                ScoredMasks, self.estimator, self.scoring, self.size_penalty, table, targets
-            )
-        everything = np.ones(self.n_features_in_, bool)
-        self.masks_ = self._run_searches(make_loss, everything, table, targets, strata, groups) > 0
+            make_loss = partial(ScoredMasks, self.estimator, self.scoring, table, targets)
+        plans = self._plan_runs(table, targets, strata, groups, spare=_MOST_FINAL_DEALS)
+        search = partial(
+            _search,
+            self.n_features_in_,
+            self.size_penalty,
+            max_features=self.max_features,
+            merits=merits,
+        )
+        masks, fronts = zip(
+            *self._run_searches(search, make_loss, plans[: self.n_runs]), strict=True
+        )
+        self.masks_ = np.array(masks)
         self.frequencies_ = self.masks_.mean(axis=0)
-        self.support_ = consensus_mask(self.masks_, self.curves_[:, -1])
+        subsets = finalists(self.masks_, [mask for front in fronts for mask in front])
+        self._hold_final(subsets, make_loss, plans[self.n_runs :][: self.n_runs])
         return self
+
+    def _hold_final(self, subsets: np.ndarray, make_loss: LossMaker, plans: list[Plan]) -> None:
+        """Set `support_` and `front_`, on folds that no run has fitted its subsets to."""
+        folds = [fold for own, _ in plans for fold in own]
+        loss = make_loss(folds, plans[0][1], thread_count(self.n_jobs))
+        front = Front(loss, self.n_features_in_, self.size_penalty)
+        front.judge(subsets[subsets.sum(axis=1) <= (self.max_features or subsets.shape[1])])
+        self.support_ = front.choice()
+        self.front_ = [FrontPoint(int(mask.sum()), 1 - loss, mask) for mask, loss in front.points()]
 
     def transform(self, X: Any) -> Any:
         """The chosen columns. A frame with categories stays a frame, which keeps their type."""
@@ -184,40 +210,9 @@ def _views(values: np.ndarray, categorical: np.ndarray) -> list[np.ndarray]:
     return [scaled, centered(values, categorical).clip(-LARGEST / 2, LARGEST / 2)]
 
 
-@dataclass(frozen=True)
-class _KNNMasks:
-    """Makes the fast KNN's loss, in which each view repeats the folds."""
-
-    views: list[np.ndarray]
-    categorical: np.ndarray
-    targets: np.ndarray
-    labels: np.ndarray
-    n_neighbors: int
-    scoring: Any
-    size_penalty: float
-
-    def __call__(self, folds: list[Fold], seed: int, threads: int) -> Loss:
-        used = np.unique(np.concatenate([rows for fold in folds for rows in fold]))
-        rows = np.concatenate([view[used] for view in self.views])
-        repeated = [
-            (np.searchsorted(used, reference) + start, np.searchsorted(used, validation) + start)
-            for start in range(0, len(rows), len(used))
-            for reference, validation in folds
-        ]
-        source = np.tile(used, len(self.views))
-        if isinstance(self.scoring, str | None) and self.scoring in _FAST_SCORINGS:
-            return MaskObjective(
-                rows,
-                self.labels[source],
-                repeated,
-                categorical=self.categorical,
-                n_neighbors=self.n_neighbors,
-                size_penalty=self.size_penalty,
-                n_jobs=threads,
-                **_FAST_SCORINGS[self.scoring],
-            )
-        knn = FeatureWeightedKNNClassifier(self.n_neighbors, n_jobs=1)
-        as_text = [pl.nth(int(at)).cast(pl.String) for at in np.flatnonzero(self.categorical)]
-        table = pl.DataFrame(rows, orient="row").with_columns(as_text) if as_text else rows
-        y = self.targets[source]
-        return ScoredMasks(knn, self.scoring, self.size_penalty, table, y, repeated, seed, threads)
+def _search(
+    n_features: int, size_penalty: float, loss: Loss, name: str, **parameters: Any
+) -> tuple[np.ndarray, tuple[np.ndarray, list[np.ndarray]]]:
+    front = Front(loss, n_features, size_penalty)
+    curve = search_subsets(front, name, **parameters)
+    return curve, (front.choice(), [mask for mask, _ in front.points()])

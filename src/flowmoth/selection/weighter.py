@@ -1,5 +1,6 @@
 """Feature weights for the KNN distance, found by a swarm."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -8,13 +9,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from flowmoth.core.splits import Fold
 from flowmoth.errors import FlowmothError
+from flowmoth.neighbors.checks import is_squared
 from flowmoth.neighbors.columns import Columns, as_table
-from flowmoth.optimize.loop import Loss
+from flowmoth.optimize.loop import Loss, run_swarm
 from flowmoth.selection.consensus import consensus_weights
-from flowmoth.selection.objectives import WeightObjective
-from flowmoth.selection.runs import SwarmEstimator, classes_to_separate, standardized
+from flowmoth.selection.knn_loss import KNNLoss, standardized
+from flowmoth.selection.runs import SwarmEstimator, classes_to_separate
 
 # A weight is a position to this power. Many noisy columns are harmless only at weights hundreds
 # of times below the rest, which a swarm on a linear scale seldom tries.
@@ -24,7 +25,7 @@ _MOST_SPREAD = 1e150
 
 
 class SwarmFeatureWeighter(OneToOneFeatureMixin, TransformerMixin, SwarmEstimator):
-    """The mean of the weights that several independent swarm searches find for a Euclidean KNN.
+    """The mean of the weights that several independent swarm searches find for a KNN.
 
     The search standardises the columns, so their units do not matter.
 
@@ -33,16 +34,19 @@ class SwarmFeatureWeighter(OneToOneFeatureMixin, TransformerMixin, SwarmEstimato
     n_neighbors : int, default=10
     optimizer, population_size, n_generations, n_runs, cv, n_jobs, random_state, max_samples
         As in `SwarmFeatureSelector`.
+    scoring, optimizer_params
+        Likewise.
+    metric : {"euclidean", "manhattan"}, default="euclidean"
 
     Attributes
     ----------
     feature_weights_ : ndarray of shape (n_features,)
         For the columns as given, so a column in large units gets a small weight. Pass them to
-        `FeatureWeightedKNNClassifier`, or use `transform` before any Euclidean estimator.
+        `FeatureWeightedKNNClassifier`, or use `transform` before any estimator of that metric.
     feature_importances_ : ndarray of shape (n_features,)
         The weights of the standardised columns, summing to 1. Compare features by these.
     curves_ : ndarray of shape (n_runs, n_generations)
-        The lowest loss so far: half the Brier score of the votes on the validation folds.
+        The lowest loss so far: by default half the Brier score of the validation folds' votes.
 
     Examples
     --------
@@ -64,6 +68,9 @@ class SwarmFeatureWeighter(OneToOneFeatureMixin, TransformerMixin, SwarmEstimato
         random_state: Any = None,
         *,
         max_samples: int | None = 4000,
+        scoring: Any = None,
+        metric: str = "euclidean",
+        optimizer_params: Mapping[str, Any] | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.optimizer = optimizer
@@ -74,6 +81,9 @@ class SwarmFeatureWeighter(OneToOneFeatureMixin, TransformerMixin, SwarmEstimato
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.max_samples = max_samples
+        self.scoring = scoring
+        self.metric = metric
+        self.optimizer_params = optimizer_params
 
     def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Search. Rows that share a value of `groups` never validate each other."""
@@ -88,33 +98,33 @@ class SwarmFeatureWeighter(OneToOneFeatureMixin, TransformerMixin, SwarmEstimato
         varying = np.ptp(values, axis=0) > 0
         if not varying.any():
             raise FlowmothError("every column of X is constant, so there is nothing to weigh")
-        make_loss = partial(
-            _weight_loss, scaled[:, varying], labels, categorical[varying], self.n_neighbors
-        )
-        equal = np.full(varying.sum(), 0.5)
-        positions = self._run_searches(make_loss, equal, table, classes[labels], labels, groups)
+        self._degree = 2 if is_squared(self.metric) else 1
+        rows = [scaled[:, varying]], categorical[varying], classes[labels], labels
+        make_loss = KNNLoss(*rows, self.n_neighbors, self.scoring, self.metric, weighted=True)
+        plans = self._plan_runs(table, classes[labels], labels, groups)
+        found = self._run_searches(partial(_search, int(varying.sum())), make_loss, plans)
         weights = np.zeros(self.n_features_in_)
-        weights[varying] = consensus_weights(positions**_POWER)
+        weights[varying] = consensus_weights(found)
         self.feature_importances_ = weights / weights.sum()
-        self.feature_weights_ = weights / spreads**2
+        self.feature_weights_ = weights / spreads**self._degree
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """Columns in which plain Euclidean distance is the weighted distance.
+        """Columns in which the metric's plain distance is the weighted distance.
 
-        A number is multiplied by the root of its weight. A category gets a column for each value.
+        A number is stretched by its weight. A category gets a column for each value.
         """
         check_is_fitted(self, "feature_weights_")
         table = as_table(X)
         validate_data(self, table, reset=False, skip_check_array=True)
-        parts = []
+        parts, root = [], 1 / self._degree
         for position, values in enumerate(self._columns.values(table).T):
             weight, known = self.feature_weights_[position], self._columns.categories.get(position)
             if known is None:
-                parts.append(values * np.sqrt(weight))
+                parts.append(values * weight**root)
             else:
                 # A mismatch differs in two of these columns.
-                parts.append((values[:, None] == np.arange(len(known))) * np.sqrt(weight / 2))
+                parts.append((values[:, None] == np.arange(len(known))) * (weight / 2) ** root)
         return np.column_stack(parts)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
@@ -126,22 +136,12 @@ class SwarmFeatureWeighter(OneToOneFeatureMixin, TransformerMixin, SwarmEstimato
         return np.array(names, object)
 
 
-def _weight_loss(
-    rows: np.ndarray,
-    labels: np.ndarray,
-    categorical: np.ndarray,
-    n_neighbors: int,
-    folds: list[Fold],
-    seed: int,
-    threads: int,
-) -> Loss:
-    objective = WeightObjective(
-        rows,
-        labels,
-        folds,
-        categorical=categorical,
-        n_neighbors=n_neighbors,
-        loss="brier",
-        n_jobs=threads,
+def _search(n_dims: int, loss: Loss, name: str, **parameters: Any) -> tuple[np.ndarray, np.ndarray]:
+    best = run_swarm(
+        name,
+        lambda positions, cutoffs: loss(positions**_POWER, cutoffs),
+        n_dims=n_dims,
+        initial=np.full(n_dims, 0.5),
+        **parameters,
     )
-    return lambda positions, cutoffs: objective(positions**_POWER, cutoffs)
+    return best.history, best.position**_POWER

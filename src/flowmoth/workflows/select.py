@@ -1,27 +1,30 @@
 """Selecting features on any labelled table, with scores from rows that no search has seen."""
 
+import hashlib
 import math
 import os
 import platform
 import threading
-import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
 from itertools import count
+from time import time as now
 from typing import Any
 
 from flowmoth import __version__
 from flowmoth.core.atomic import check_output
 from flowmoth.core.parallel import map_runs
 from flowmoth.core.schema import ReadOptions
+from flowmoth.core.splits import with_ties
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.errors import FlowmothError
 from flowmoth.pipeline.inputs import Data, input_paths, open_inputs
 from flowmoth.pipeline.study_rows import CLASS_KINDS, study_rows
 from flowmoth.selection.study.checkpoint import Checkpoint
 from flowmoth.selection.study.combining import combine_fold
+from flowmoth.selection.study.result import Selection
 from flowmoth.selection.study.rows import Dataset
 from flowmoth.selection.study.run import Deadline, Run, do_run
 from flowmoth.selection.study.settings import Settings
@@ -37,6 +40,8 @@ def select(
     label: str | None = None,
     normal_labels: Sequence[str] = (),
     drop: Sequence[str] = (),
+    group: str | None = None,
+    time: str | None = None,
     classes: str = "label",
     optimizer: str | Sequence[str] = "pmfo",
     time_budget: float | None = None,
@@ -46,13 +51,13 @@ def select(
     tally: Tally | None = None,
     progress: Progress = no_progress,
     **settings: Any,
-) -> dict[str, Any]:
+) -> Selection:
     """Run a study and return what `flowmoth select --format json` prints.
 
     `classes` is "label", "family" or "binary". Of several optimisers, the first selects and the
     others are compared with it. `settings` are `classifier`, `runs`, `folds`, `population_size`,
-    `n_generations`, `max_rows`, `search_rows`, `n_neighbors`, `size_penalty`, `balanced`,
-    `scaling` and `seed`.
+    `n_generations`, `max_rows`, `search_rows`, `n_neighbors`, `size_penalty`, `max_features`,
+    `balanced`, `scaling` and `seed`. `group` and `time` name the columns to split by.
 
     After `time_budget` seconds, or once `stop` is set, the result is that of the runs finished so
     far. Runs are saved to `checkpoint` as they finish, and those found there are not repeated.
@@ -66,10 +71,11 @@ def select(
         raise FlowmothError(f"the time budget must be above 0 seconds, not {time_budget}")
     if checkpoint is not None:
         check_output(checkpoint, input_paths(inputs))
-    deadline = Deadline(time.time() + (time_budget or math.inf), stop)
+    deadline = Deadline(now() + (time_budget or math.inf), stop)
 
-    source = open_inputs(inputs, ReadOptions(label, normal_labels, drop), tally)
-    data, facts = study_rows(source.batches(), classes, chosen, tally)
+    options = ReadOptions(label, normal_labels, drop, group=group, time=time)
+    batches = (with_ties(batch, options) for batch in open_inputs(inputs, options, tally).batches())
+    data, facts = study_rows(batches, classes, chosen, tally)
     if chosen.search_rows < facts["rows"] * (1 - 1 / chosen.folds):
         tally.note(
             f"each run searches its own sample of {chosen.search_rows:,} rows: "
@@ -77,22 +83,24 @@ def select(
         )
     # A run does not depend on how many there are, so a checkpoint can be extended.
     study = asdict(chosen) | {"runs": None, "data": facts["data_sha256"], "version": __version__}
+    study["split"] = hashlib.sha256(data.folds.tobytes()).hexdigest()
     saved = None if checkpoint is None else Checkpoint(checkpoint, study)
     runs = _do_runs(data, chosen, deadline, saved, n_jobs, tally, progress)
 
     progress("scoring the consensus", _SHARE_OF_SEARCHING)
     scored = range(min(chosen.folds, len(runs)))
     folds = list(map_runs(partial(combine_fold, data, chosen, runs), scored, n_jobs))
-    return {
-        "runs": len(runs),
-        "folds": len(folds),
-        "complete": len(runs) == chosen.runs,
-        "seed": chosen.seed,
+    given = {"classes": classes, "group": options.group, "time": options.time}
+    return Selection(
+        runs=len(runs),
+        folds=len(folds),
+        complete=len(runs) == chosen.runs,
+        seed=chosen.seed,
         **facts,
-        "versions": _versions(),
-        "settings": asdict(chosen) | {"optimizers": list(optimizers), "classes": classes},
+        versions=_versions(),
+        settings=asdict(chosen) | {"optimizers": list(optimizers)} | given,
         **summarise(data, chosen, runs, folds),
-    }
+    )
 
 
 def _do_runs(

@@ -5,18 +5,19 @@ import pytest
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
 from sklearn.svm import SVC
 
+from flowmoth.core.splits import Ties
 from flowmoth.selection.study import classifiers
 from flowmoth.selection.study.classifiers import Choice, NaiveBayes, SupportVectors
 from flowmoth.selection.study.rows import Rows
-from flowmoth.selection.study.run import decode
 from flowmoth.selection.study.settings import Settings
+from flowmoth.selection.study.validation import Validation
 
 RNG = np.random.default_rng(0)
 CLASSES = RNG.choice([0, 2, 5], 300, p=[0.6, 0.3, 0.1])
 NUMBERS = RNG.normal(CLASSES[:, None] * [0.1, 0.2, 0], [0.4, 0.3, 0.2]).astype(np.float32)
 CODES = (CLASSES + RNG.integers(3, size=300)) % 4
 VALUES = np.column_stack([NUMBERS, CODES]).astype(np.float32)
-REFERENCE = Rows(VALUES[:200], np.arange(4) == 3, CLASSES[:200], np.arange(200))
+REFERENCE = Rows(VALUES[:200], np.arange(4) == 3, CLASSES[:200], Ties())
 CHOICE = Choice(np.array([1.0, 1, 0, 1]), (4, 3))
 
 
@@ -49,10 +50,7 @@ def test_one_class_and_unseen_categories_are_no_obstacle(name):
 
 
 def test_neighbouring_levels_are_one_bit_apart():
-    codes = ["000", "001", "011", "010", "110", "111", "101", "100"]
-    choices = [decode(np.array([0, 1, *map(float, code)]), np.ones(2)) for code in codes]
-    assert [choice.levels for choice in choices] == [(level,) for level in range(8)]
-
-
-def test_a_mask_is_never_empty():
-    assert decode(np.array([0.0, 0, 1, 0, 0]), np.ones(2)).weights.tolist() == [1, 1]
+    validation = Validation(REFERENCE, Settings.of("bayes"), RNG)
+    masks = np.array([validation.mask(CHOICE._replace(levels=(level, 0))) for level in range(8)])
+    assert (masks[1:] != masks[:-1]).sum(axis=1).tolist() == [1] * 7
+    assert [validation.choice(mask).levels for mask in masks] == [(level, 0) for level in range(8)]

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.metrics import f1_score, matthews_corrcoef
 
 from flowmoth.selection.study.statistics import (
     compare,
     holm,
+    interval,
     mean_overlap,
     mutual_information,
     score,
@@ -13,7 +15,23 @@ from flowmoth.selection.study.statistics import (
 
 
 def test_balanced_accuracy_averages_the_classes_that_occur():
-    assert score(np.array([0, 0, 0, 3]), np.array([0, 0, 0, 1])) == (0.75, 0.5)
+    assert score(np.array([0, 0, 0, 3]), np.array([0, 0, 0, 1]))[:2] == (0.75, 0.5)
+
+
+def test_macro_f1_and_mcc_are_those_of_scikit_learn():
+    rng = np.random.default_rng(0)
+    truth = rng.choice([0, 1, 4], 200, p=[0.7, 0.2, 0.1])
+    for predicted in (np.where(rng.random(200) < 0.7, truth, 5), np.zeros(200, int)):
+        expected = f1_score(truth, predicted, average="macro"), matthews_corrcoef(truth, predicted)
+        assert score(truth, predicted)[2:] == pytest.approx(expected)
+
+
+def test_an_interval_is_corrected_and_claims_no_certainty():
+    scores = np.array([0.8, 0.82, 0.78, 0.84, 0.76])
+    margin = 1.5 * stats.sem(scores) * stats.t.ppf(0.975, 4)
+    assert interval(scores, 5, fold_rows=1000) == pytest.approx([0.8 - margin, 0.8 + margin])
+    assert interval(np.ones(5), 5, fold_rows=20)[0] <= 0.97
+    assert interval(np.ones(5), 5, fold_rows=20)[1] == 1
 
 
 def test_the_paired_test_widens_the_plain_one_for_overlapping_folds():

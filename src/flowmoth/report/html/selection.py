@@ -1,5 +1,6 @@
 """The page of `select`."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,10 +9,10 @@ import numpy as np
 
 from flowmoth.core.tally import Tally
 from flowmoth.report import selection as words
-from flowmoth.report.html.charts import Chart, Line, convergence_chart, linear_axis
+from flowmoth.report.html.charts import Axis, Chart, Line, convergence_chart, linear_axis
 from flowmoth.report.html.page import write_page
 from flowmoth.report.selection import Result
-from flowmoth.report.wording import counted, rate
+from flowmoth.report.wording import rate
 
 _LOSS = "Best validation loss so far"
 
@@ -31,7 +32,10 @@ def write_selection(
         tally=tally,
         headline=_headline(result),
         summary=replace(words.summary(result), title="The study"),
-        methods=words.methods(result),
+        verdict=words.verdict(result),
+        scores=words.scores(result),
+        comparison=words.comparison(result),
+        front=words.front(result),
         features=words.features(result),
         sizes=replace(words.sizes(result), rows=()),
         by_size=_by_size(result),
@@ -43,26 +47,32 @@ def write_selection(
 def _headline(result: Result) -> list[tuple[str, str, str]]:
     key, name = words.score_key(result), words.score_name(result)
     methods = {method["method"]: method for method in result["methods"]}
-    stability = "n/a" if result["stability"] is None else f"{result['stability']:.2f}"
     return [
         ("Consensus", f"{methods['consensus'][key]:.1%}", f"{name} on unseen rows"),
         ("All features", f"{methods['all features'][key]:.1%}", f"{name} on the same rows"),
+        ("Greedy selection", f"{methods['greedy forward'][key]:.1%}", f"{name} on the same rows"),
         ("Features kept", f"{len(result['consensus']):,}", f"of {len(result['features']):,}"),
-        ("Stability", stability, f"over {counted(result['runs'], 'run')}"),
     ]
 
 
 def _by_size(result: Result) -> Chart:
     key = words.score_key(result)
     lines = [
-        Line([(point["size"], point[key]) for point in points], method)
+        Line([(math.log2(point["size"]), point[key]) for point in points], method)
         for method, points in words.size_curves(result).items()
     ]
     return Chart(
-        linear_axis("Features", [0, len(result["features"])], least_step=1),
+        _size_axis(len(result["features"])),
         linear_axis(words.score_name(result).capitalize(), [p[key] for p in result["sizes"]], rate),
         lines,
     )
+
+
+def _size_axis(n_features: int) -> Axis:
+    """Doubling sizes, since nearly all of the gain comes with the first few features."""
+    doublings = max(math.ceil(math.log2(n_features)), 1)
+    marks = [(float(step), f"{2**step:,}") for step in range(0, doublings + 1, doublings // 8 + 1)]
+    return Axis("Features", 0, doublings, marks)
 
 
 def _convergence(result: Result) -> Chart:

@@ -1,19 +1,22 @@
-"""What the runs of one outer fold agree on, scored on that fold."""
+"""What runs agree on, and how that scores on the outer fold that they have not seen."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from flowmoth.selection.consensus import consensus_mask, consensus_weights
+from flowmoth.selection.consensus import consensus_weights, finalists
 from flowmoth.selection.study.classifiers import CLASSIFIERS, Choice
-from flowmoth.selection.study.rows import Dataset
-from flowmoth.selection.study.run import FILTER, WEIGHTS, Outcome, Run, best_of
+from flowmoth.selection.study.rows import Dataset, Rows
+from flowmoth.selection.study.run import WEIGHTS, Outcome, Run
+from flowmoth.selection.study.searcher import FILTER, Found, best_of
 from flowmoth.selection.study.settings import Settings
 from flowmoth.selection.study.statistics import Score, mutual_information, score
+from flowmoth.selection.study.validation import Validation
 
 CONSENSUS = "consensus"
 WEIGHTED_CONSENSUS = "weighted consensus"
+FRONT = "front"
 
 _MOST_SIZES = 12
 
@@ -21,8 +24,9 @@ _MOST_SIZES = 12
 @dataclass(frozen=True)
 class FoldResult:
     combined: dict[str, Outcome]
-    by_size: dict[str, list[Score]]
-    """For the swarm's ranking and the filter's, the score at each of `subset_sizes`."""
+    by_size: dict[str, dict[int, Score]]
+    """For the swarm's ranking, the first run's front and the filter: scores by `subset_sizes`."""
+    front: list[tuple[Choice, Score]]
     information: np.ndarray
 
 
@@ -32,11 +36,20 @@ def subset_sizes(n_features: int) -> list[int]:
     return np.unique(np.geomspace(1, n_features, _MOST_SIZES).round().astype(int)).tolist()
 
 
-def agreed(outcomes: Sequence[Outcome]) -> Choice:
-    """The consensus subset of some runs, with the median level of each parameter."""
-    mask = consensus_mask([o.weights for o in outcomes], [o.curve[-1] for o in outcomes])
+def agreed(runs: Sequence[Run], rows: Rows, settings: Settings) -> Found:
+    """The winner of a final on `rows`, with the median level of each of the runs' parameters."""
+    outcomes = [run[settings.optimizers[0]] for run in runs]
     levels = np.sort([outcome.levels for outcome in outcomes], axis=0)[len(outcomes) // 2]
-    return Choice(mask.astype(float), tuple(levels.tolist()))
+    masks = np.array([outcome.weights for outcome in outcomes]) > 0
+    others = [choice.weights > 0 for outcome in outcomes for choice in outcome.front_choices]
+    validation = Validation(rows, settings, np.random.default_rng([settings.seed, 2]), final=True)
+    front = validation.front()
+    for subset in finalists(masks, others):
+        if subset.sum() <= (settings.max_features or len(subset)):
+            front.challenge(validation.mask(Choice(subset, tuple(levels))))
+    evaluations = len(runs) * settings.evaluations + len(front.history)
+    winner = validation.choice(front.choice())
+    return Found(winner if winner.weights.any() else outcomes[0].choice, evaluations, [])
 
 
 def agreed_weights(runs: Sequence[Run]) -> np.ndarray | None:
@@ -47,30 +60,30 @@ def agreed_weights(runs: Sequence[Run]) -> np.ndarray | None:
 
 def combine_fold(data: Dataset, settings: Settings, runs: Sequence[Run], fold: int) -> FoldResult:
     """Only the fold's own runs have a say: all the others have searched its rows."""
-    own = runs[fold :: settings.folds]
+    own, first = runs[fold :: settings.folds], settings.optimizers[0]
     visible, held_out = data.split(fold, settings.scaling)
     model = CLASSIFIERS[settings.classifier](visible, settings)
+    sizes = subset_sizes(len(data.spec.names))
 
     def scored(choice: Choice) -> Score:
         return score(held_out.classes, model.predict(held_out.values, choice))
 
-    def outcome(choice: Choice, searches: int) -> Outcome:
-        evaluations = searches * settings.evaluations
-        return Outcome(choice.weights.tolist(), [*choice.levels], evaluations, [], *scored(choice))
+    def curve(ranking: np.ndarray, levels: tuple[int, ...]) -> dict[int, Score]:
+        return {size: scored(Choice(best_of(ranking, size), levels)) for size in sizes}
 
-    def curve(ranking: np.ndarray, levels: tuple[int, ...]) -> list[Score]:
-        sizes = subset_sizes(len(ranking))
-        return [scored(Choice(best_of(ranking, size), levels)) for size in sizes]
-
-    subsets = [run[settings.optimizers[0]] for run in own]
-    consensus, weights = agreed(subsets), agreed_weights(own)
-    combined = {CONSENSUS: outcome(consensus, len(own))}
-    if weights is not None and (both := consensus.weights * weights).any():
-        combined[WEIGHTED_CONSENSUS] = outcome(Choice(both), 2 * len(own))
+    consensus, weights = agreed(own, visible, settings), agreed_weights(own)
+    found = {CONSENSUS: consensus}
+    if weights is not None and (both := consensus.choice.weights * weights).any():
+        evaluations = consensus.evaluations + len(own) * settings.evaluations
+        found[WEIGHTED_CONSENSUS] = Found(Choice(both), evaluations, [])
     information = mutual_information(visible.values, visible.categorical, visible.classes)
-    votes = np.sum([subset.weights for subset in subsets], axis=0)
+    votes = np.sum([run[first].weights for run in own], axis=0)
+    front = [(choice, scored(choice)) for choice in own[0][first].front_choices]
     by_size = {
-        settings.optimizers[0]: curve(np.lexsort([-information, -votes]), consensus.levels),
+        first: curve(np.lexsort([-information, -votes]), consensus.choice.levels),
+        # A larger subset that fits a size takes the place of the smaller ones.
+        FRONT: {s: result for choice, result in front for s in sizes if choice.weights.sum() <= s},
         FILTER: curve(np.argsort(-information, kind="stable"), own[0][FILTER].choice.levels),
     }
-    return FoldResult(combined, by_size, information)
+    combined = {name: Outcome.of(each, scored(each.choice)) for name, each in found.items()}
+    return FoldResult(combined, by_size, front, information)

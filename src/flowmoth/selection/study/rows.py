@@ -36,7 +36,7 @@ class Dataset:
     ties: Ties
     folds: np.ndarray
 
-    def split(self, fold: int, scaling: Scaling) -> tuple[Rows, Rows]:
+    def split(self, fold: int | None, scaling: Scaling) -> tuple[Rows, Rows]:
         """The rows outside a fold and those in it, scaled by what the former alone show."""
         held_out = self.folds == fold
         encoder = Encoder.fit(self.features.filter(~held_out), self.spec, scaling)

@@ -4,40 +4,48 @@ import math
 import threading
 import time
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
 
-from flowmoth.optimize.loop import Loss, SearchResult, run_swarm
-from flowmoth.selection.study.classifiers import CLASSIFIERS, LEVEL_BITS, LEVELS, Choice
-from flowmoth.selection.study.rows import Dataset, Rows
+from flowmoth.selection.study.classifiers import CLASSIFIERS, Choice
+from flowmoth.selection.study.rows import Dataset
+from flowmoth.selection.study.searcher import Found, Searcher
 from flowmoth.selection.study.settings import Settings
-from flowmoth.selection.study.statistics import mutual_information, score
-from flowmoth.selection.study.validation import Validation
+from flowmoth.selection.study.statistics import Score, score
 
-ALL_FEATURES = "all features"
-FILTER = "mutual information"
 WEIGHTS = "feature weights"
-
-_WEIGHT_POWER = 4  # On a linear scale a swarm seldom tries the tiny weights that noise needs.
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one method found in one run."""
+    """What one method found in one run, in the plain types that a checkpoint holds."""
 
     weights: list[float]
     levels: list[int]
     evaluations: int
     curve: list[float]
     """The best validation loss so far, generation by generation."""
-    accuracy: float
-    balanced_accuracy: float
+    front: list[list[list[int]]]
+    """For each subset on the search's front, the places of its features and its levels."""
+    scores: dict[str, float]
+
+    @staticmethod
+    def of(found: Found, scores: Score) -> "Outcome":
+        front = [[np.flatnonzero(weights).tolist(), [*levels]] for weights, levels in found.front]
+        weights, levels = found.choice
+        return Outcome(
+            weights.tolist(), [*levels], found.evaluations, found.curve, front, scores._asdict()
+        )
 
     @property
     def choice(self) -> Choice:
         return Choice(np.array(self.weights), tuple(self.levels))
+
+    @property
+    def front_choices(self) -> list[Choice]:
+        every = np.arange(len(self.weights))
+        return [Choice(np.isin(every, kept) * 1.0, tuple(levels)) for kept, levels in self.front]
 
 
 Run = dict[str, Outcome]
@@ -70,7 +78,7 @@ def do_run(data: Dataset, settings: Settings, deadline: Deadline, number: int) -
     try:
         deadline.check()
         visible, held_out = data.split(number % settings.folds, settings.scaling)
-        searcher = _Searcher(visible, settings, deadline, number)
+        searcher = Searcher(visible, settings, number, deadline.check)
         found = {name: searcher.subset(name) for name in settings.compared}
         if settings.classifier == "knn":
             found[WEIGHTS] = searcher.weights()
@@ -80,109 +88,6 @@ def do_run(data: Dataset, settings: Settings, deadline: Deadline, number: int) -
         return None
     model = CLASSIFIERS[settings.classifier](visible, settings)
     return {
-        name: Outcome(
-            choice.weights.tolist(),
-            list(choice.levels),
-            evaluations,
-            curve,
-            *score(held_out.classes, model.predict(held_out.values, choice)),
-        )
-        for name, (choice, evaluations, curve) in found.items()
+        name: Outcome.of(each, score(held_out.classes, model.predict(held_out.values, each.choice)))
+        for name, each in found.items()
     }
-
-
-def decode(bits: np.ndarray, varying: np.ndarray) -> Choice:
-    """A bit for each feature, then each parameter's level in Gray code, whose steps are one flip.
-
-    A feature that is not `varying` is never chosen, and choosing none stands for choosing all.
-    """
-    n_features = len(varying)
-    mask = bits[:n_features] * varying
-    digits = np.cumsum(bits[n_features:].reshape(-1, LEVEL_BITS), axis=1).astype(int) % 2
-    levels = digits @ 2 ** np.arange(LEVEL_BITS)[::-1]
-    return Choice(mask if mask.any() else np.ones(n_features), tuple(levels.tolist()))
-
-
-def best_of(ranking: np.ndarray, size: int) -> np.ndarray:
-    """The mask of the first features of a ranking."""
-    return np.isin(np.arange(len(ranking)), ranking[:size]).astype(float)
-
-
-_Found = tuple[Choice, int, list[float]]
-"""A choice, the evaluations that it took and their curve."""
-
-
-class _Searcher:
-    """It is never given the outer fold."""
-
-    def __init__(self, visible: Rows, settings: Settings, deadline: Deadline, number: int) -> None:
-        self._visible, self._settings, self._deadline = visible, settings, deadline
-        rows_seed, self._swarm_seed = np.random.SeedSequence([settings.seed, 1, number]).spawn(2)
-        self._rng = np.random.default_rng(rows_seed)
-        self._validation = Validation(visible, settings, self._rng)
-        self._n_features = visible.values.shape[1]
-        self._n_parameters = len(CLASSIFIERS[settings.classifier].grid)
-
-    def subset(self, name: str) -> _Found:
-        n_bits = self._n_features + LEVEL_BITS * self._n_parameters
-        # Where candidates must recur, an exact loss that can be kept is cheaper than a cut one.
-        recurring = n_bits <= math.log2(self._settings.evaluations)
-
-        def losses(positions: np.ndarray, cutoffs: np.ndarray) -> np.ndarray:
-            choices = [decode(bits, self._validation.varying) for bits in positions]
-            return self._validation.losses(choices, cutoffs + np.inf if recurring else cutoffs)
-
-        best = self._search(name, losses, n_dims=n_bits, binary=True)
-        choice = decode(best.position, self._validation.varying)
-        return choice, self._settings.evaluations, best.history.tolist()
-
-    def weights(self) -> _Found:
-        loss = self._validation.weight_loss()
-        best = self._search(
-            self._settings.optimizers[0],
-            lambda positions, cutoffs: loss(positions**_WEIGHT_POWER, cutoffs),
-            n_dims=self._n_features,
-            initial=np.full(self._n_features, 0.5),
-        )
-        # A weight on a constant column changes no vote, and would be reported though it is chance.
-        weights = best.position**_WEIGHT_POWER * self._validation.varying
-        choice = Choice(weights if weights.any() else best.position)
-        return choice, self._settings.evaluations, best.history.tolist()
-
-    def baselines(self) -> dict[str, _Found]:
-        """All features, and the best first few by mutual information. Both are tuned too."""
-        rows = self._visible
-        information = mutual_information(rows.values, rows.categorical, rows.classes)
-        ranking = np.argsort(-information, kind="stable")
-        return {
-            FILTER: self._best_in_grid(ranking, range(1, self._n_features + 1)),
-            ALL_FEATURES: self._best_in_grid(
-                ranking, range(self._n_features, self._n_features + 1)
-            ),
-        }
-
-    def _best_in_grid(self, ranking: np.ndarray, sizes: range) -> _Found:
-        """Try every size with every level, or a random choice of them within the budget."""
-        grid = list(product(sizes, product(range(LEVELS), repeat=self._n_parameters)))
-        # Small sizes differ most from each other, so they are the likeliest to be drawn.
-        lots = self._rng.exponential(size=len(grid)) * [size for size, _ in grid]
-        tried = np.argsort(lots)[: self._settings.evaluations]
-        best, lowest = Choice(ranking), np.inf
-        for size, levels in (grid[place] for place in tried):
-            self._deadline.check()
-            choice = Choice(best_of(ranking, size), levels)
-            loss = self._validation.losses([choice], np.array([lowest]))[0]
-            if loss < lowest:
-                best, lowest = choice, loss
-        return best, len(tried), [float(lowest)]
-
-    def _search(self, name: str, loss: Loss, **space: Any) -> SearchResult:
-        return run_swarm(
-            name,
-            loss,
-            self._deadline.check,
-            population_size=self._settings.population_size,
-            n_generations=self._settings.n_generations,
-            seed=self._swarm_seed,
-            **space,
-        )

@@ -24,6 +24,7 @@ _LEAST = {
     "population_size": 2,
     "n_neighbors": 1,
     "seed": 0,
+    "max_features": 1,
 }
 
 
@@ -46,6 +47,8 @@ class Settings:
     n_neighbors: int = 10
     size_penalty: float = 0.01
     """Added to a subset's loss, times the share of the features that it keeps."""
+    max_features: int | None = None
+    """No method tries a larger subset."""
     balanced: bool = False
     """Whether each class counts the same, rather than each row."""
     scaling: Scaling = "rank"
@@ -65,6 +68,8 @@ class Settings:
     def __post_init__(self) -> None:
         for name, least in _LEAST.items():
             value = getattr(self, name)
+            if name == "max_features" and value is None:
+                continue
             if not isinstance(value, int) or value < least:
                 raise FlowmothError(f"{name} must be a whole number from {least}, not {value!r}")
         if not 0 <= self.size_penalty <= 1:
@@ -77,6 +82,11 @@ class Settings:
     def compared(self) -> list[str]:
         """The optimisers to run. Random search is always one of them."""
         return list(dict.fromkeys([*self.optimizers, "random"]))
+
+    @property
+    def final_rows(self) -> int:
+        """Rows on which the runs' subsets are compared with each other."""
+        return self.search_rows * (2 if self.classifier == "svm" else 4)
 
     @property
     def evaluations(self) -> int:

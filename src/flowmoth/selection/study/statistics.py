@@ -1,4 +1,4 @@
-"""Accuracy, mutual information, stability and the paired test."""
+"""Scores, mutual information, stability, intervals and the paired test."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,10 @@ class Score(NamedTuple):
     accuracy: float
     balanced_accuracy: float
     """The mean of the recalls of the classes that occur."""
+    macro_f1: float
+    """The mean F1 of the classes that occur or are predicted."""
+    mcc: float
+    """Matthews' correlation, in its form for any number of classes."""
 
 
 class Comparison(NamedTuple):
@@ -23,9 +27,17 @@ class Comparison(NamedTuple):
 
 
 def score(truth: np.ndarray, predicted: np.ndarray) -> Score:
-    right, sizes = np.bincount(truth, truth == predicted), np.bincount(truth)
-    present = sizes > 0
-    return Score(float(right.sum() / len(truth)), float(np.mean(right[present] / sizes[present])))
+    rows, width = len(truth), max(truth.max(), predicted.max()) + 1
+    right = np.bincount(truth, truth == predicted, width)
+    sizes, calls = (np.bincount(side, minlength=width).astype(float) for side in (truth, predicted))
+    present, met = sizes > 0, sizes + calls > 0
+    spread = math.sqrt((rows**2 - sizes @ sizes) * (rows**2 - calls @ calls))
+    return Score(
+        float(right.sum() / rows),
+        float(np.mean(right[present] / sizes[present])),
+        float(np.mean(2 * right[met] / (sizes + calls)[met])),
+        float((right.sum() * rows - sizes @ calls) / spread) if spread else 0.0,
+    )
 
 
 def mutual_information(
@@ -89,6 +101,14 @@ def compare(differences: np.ndarray, n_folds: int, fold_rows: float) -> Comparis
     error = math.sqrt(variance * (1 / count + 1 / (n_folds - 1)))
     p_value = float(2 * stdtr(count - 1, -abs(mean) / error))
     return Comparison(mean, float(stdtrit(count - 1, 0.975)) * error, p_value)
+
+
+def interval(scores: np.ndarray, n_folds: int, fold_rows: float, least: float = 0) -> list[float]:
+    """The 95% confidence interval of a mean over folds, corrected as in `compare`."""
+    mean, margin, _ = compare(scores, n_folds, fold_rows)
+    # The rule of three: no error in n rows still leaves room for a rate of 3 / n.
+    margin = max(margin, 3 / (fold_rows * len(scores)))
+    return [max(mean - margin, least), min(mean + margin, 1.0)]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -1,6 +1,7 @@
 """A study's runs and folds as the figures that it reports."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,12 @@ from flowmoth.selection.study.combining import (
     FoldResult,
     agreed,
     agreed_weights,
-    subset_sizes,
 )
+from flowmoth.selection.study.result import FeatureResult, FrontPoint, Method, Search, SizeScores
 from flowmoth.selection.study.rows import Dataset
-from flowmoth.selection.study.run import ALL_FEATURES, FILTER, WEIGHTS, Outcome, Run
+from flowmoth.selection.study.run import WEIGHTS, Outcome, Run
+from flowmoth.selection.study.searcher import BASELINES
 from flowmoth.selection.study.settings import Settings
-
-Record = dict[str, Any]
 
 # Further uses of the first optimiser. Counted among its rivals, they would only blunt the tests.
 _VARIANTS = (CONSENSUS, WEIGHTS, WEIGHTED_CONSENSUS)
@@ -27,34 +27,40 @@ _VARIANTS = (CONSENSUS, WEIGHTS, WEIGHTED_CONSENSUS)
 
 def summarise(
     data: Dataset, settings: Settings, runs: Sequence[Run], folds: Sequence[FoldResult]
-) -> Record:
-    names = data.spec.names
+) -> dict[str, Any]:
+    names, fold_rows = data.spec.names, len(data.classes) / settings.folds
     subsets = [run[settings.optimizers[0]] for run in runs]
     masks = np.array([subset.weights for subset in subsets]) > 0
-    consensus, weights = agreed(subsets), agreed_weights(runs)
+    every_row, _ = data.split(None, settings.scaling)
+    consensus, weights = agreed(runs, every_row, settings).choice, agreed_weights(runs)
     information = np.mean([fold.information for fold in folds], axis=0)
-    features: list[Record] = [
-        {
-            "name": name,
-            "frequency": float(masks[:, place].mean()),
-            "weight": None if weights is None else float(weights[place]),
-            "mutual_information": float(information[place]),
-            "selected": bool(consensus.weights[place]),
-        }
+    features = [
+        FeatureResult(
+            name=name,
+            frequency=float(masks[:, place].mean()),
+            weight=None if weights is None else float(weights[place]),
+            mutual_information=float(information[place]),
+            selected=bool(consensus.weights[place]),
+        )
         for place, name in enumerate(names)
     ]
-    features.sort(key=lambda f: (-f["frequency"], -f["selected"], -f["mutual_information"]))
+    features.sort(key=lambda f: (-f.selected, -f.frequency, -f.mutual_information))
     return {
-        "consensus": [feature["name"] for feature in features if feature["selected"]],
+        "consensus": [feature.name for feature in features if feature.selected],
         "parameters": CLASSIFIERS[settings.classifier].parameters(consensus),
         "stability": statistics.stability(masks),
         "overlap": statistics.mean_overlap(masks),
         "features": features,
-        "methods": _methods(settings, runs, folds, len(data.classes) / settings.folds),
+        "methods": _methods(settings, runs, folds, fold_rows),
         "sizes": [
-            {"method": method, "size": size, **_spread([f.by_size[method][place] for f in folds])}
-            for method in folds[0].by_size
-            for place, size in enumerate(subset_sizes(len(names)))
+            SizeScores(method=method, size=size, **_spread(scores, settings, fold_rows))
+            for method, curve in folds[0].by_size.items()
+            for size in sorted(curve)
+            if all(scores := [fold.by_size[method].get(size) for fold in folds])
+        ],
+        "front": [
+            FrontPoint(size=int(kept.sum()), features=list(compress(names, kept)), **s._asdict())
+            for (kept, _), s in folds[0].front
         ],
         "searches": [
             _search(number, method, outcome, names, settings)
@@ -66,21 +72,21 @@ def summarise(
 
 def _methods(
     settings: Settings, runs: Sequence[Run], folds: Sequence[FoldResult], fold_rows: float
-) -> list[Record]:
+) -> list[Method]:
     """Each method's scores, and how they differ from those of the first optimiser."""
     by_fold = [
         [*runs[number :: settings.folds], fold.combined] for number, fold in enumerate(folds)
     ]
     methods = []
-    for name in [*settings.compared, FILTER, ALL_FEATURES, *_VARIANTS]:
+    for name in [*settings.compared, *BASELINES, *_VARIANTS]:
         outcomes = [[run[name] for run in own if name in run] for own in by_fold]
         if all(outcomes):
-            methods.append(_method(name, outcomes, settings.balanced))
+            methods.append(_method(name, outcomes, settings, fold_rows))
     first, *others = methods
     if len(folds) > 1:
         for other in others:
             gaps = np.subtract(other["fold_scores"], first["fold_scores"])
-            other |= statistics.compare(gaps, settings.folds, fold_rows)._asdict()
+            other.update(statistics.compare(gaps, settings.folds, fold_rows)._asdict())
         rivals = [other for other in others if other["method"] not in _VARIANTS]
         adjusted = statistics.holm([rival["p_value"] for rival in rivals])
         for rival, p_value in zip(rivals, adjusted, strict=True):
@@ -88,38 +94,42 @@ def _methods(
     return methods
 
 
-def _method(name: str, by_fold: list[list[Outcome]], balanced: bool) -> Record:
+def _method(
+    name: str, by_fold: list[list[Outcome]], settings: Settings, fold_rows: float
+) -> Method:
     # Runs in one fold share its rows, so they count as one observation.
-    scores = [np.mean([(o.accuracy, o.balanced_accuracy) for o in own], axis=0) for own in by_fold]
+    scores = [np.mean([[*outcome.scores.values()] for outcome in own], axis=0) for own in by_fold]
     every = [outcome for own in by_fold for outcome in own]
-    return {
-        "method": name,
-        **_spread(scores),
-        "size": float(np.mean([np.count_nonzero(outcome.weights) for outcome in every])),
-        "evaluations": max(outcome.evaluations for outcome in every),
-        "fold_scores": [float(score[int(balanced)]) for score in scores],
+    return Method(
+        method=name,
+        **_spread(scores, settings, fold_rows),
+        size=float(np.mean([np.count_nonzero(outcome.weights) for outcome in every])),
+        evaluations=max(outcome.evaluations for outcome in every),
+        fold_scores=[float(score[int(settings.balanced)]) for score in scores],
         **dict.fromkeys([*statistics.Comparison._fields, "p_adjusted"]),
-    }
+    )
 
 
-def _spread(scores: Sequence[Any]) -> Record:
-    record: Record = {}
+def _spread(scores: Sequence[Any], settings: Settings, fold_rows: float) -> dict[str, Any]:
+    record: dict[str, Any] = {}
     for name, values in zip(statistics.Score._fields, np.transpose(scores), strict=True):
-        record[name] = float(values.mean())
-        record[f"{name}_sd"] = float(values.std(ddof=1)) if len(values) > 1 else None
+        record |= {name: float(values.mean()), f"{name}_sd": None, f"{name}_ci": None}
+        if len(values) > 1:
+            least = -1.0 if name == "mcc" else 0.0
+            record[f"{name}_sd"] = float(values.std(ddof=1))
+            record[f"{name}_ci"] = statistics.interval(values, settings.folds, fold_rows, least)
     return record
 
 
 def _search(
     number: int, method: str, outcome: Outcome, names: list[str], settings: Settings
-) -> Record:
-    return {
-        "run": number + 1,
-        "fold": number % settings.folds + 1,
-        "method": method,
-        "features": {name: w for name, w in zip(names, outcome.weights, strict=True) if w},
-        "parameters": CLASSIFIERS[settings.classifier].parameters(outcome.choice),
-        "accuracy": outcome.accuracy,
-        "balanced_accuracy": outcome.balanced_accuracy,
-        "curve": outcome.curve,
-    }
+) -> Search:
+    return Search(
+        run=number + 1,
+        fold=number % settings.folds + 1,
+        method=method,
+        features={name: w for name, w in zip(names, outcome.weights, strict=True) if w},
+        parameters=CLASSIFIERS[settings.classifier].parameters(outcome.choice),
+        **outcome.scores,
+        curve=outcome.curve,
+    )
