@@ -67,11 +67,16 @@ def test_a_connection_over_files_of_two_link_types_gives_pcapng(excerpt):
     assert_frame_equal(meter(written)[0], connections)
 
 
+def test_a_connection_from_a_file_that_was_metered_alone(excerpt):
+    rest = pcap(SESSION[4:])
+    assert excerpt(meter(rest)[0], pcap(SESSION[:4]), rest)[1] == pcap(SESSION)
+
+
 def test_a_connection_that_the_captures_lack_is_told_of(excerpt):
     connections = meter(pcap([ip(17, udp(), target=CLIENT)]))[0]
     count, written, tally = excerpt(connections, pcap(SESSION))
     assert (count, written) == (0, pcap([], link=1))
-    assert "1 of 1 connections are in none" in tally.warnings[0]
+    assert "hold 0 of the connections' 1 packets" in tally.warnings[0]
     with pytest.raises(InputError, match="only from a capture"):
         excerpt(connections, b"a,b\n1,2\n")
 

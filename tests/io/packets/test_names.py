@@ -192,6 +192,12 @@ def test_a_hello_whose_end_the_capture_lost_still_gives_its_name():
     assert events_of([*segments(longer, port=443, initial=0), later]).ssl["server_name"][0] == NAME
 
 
+@pytest.mark.parametrize("command", [b"STLS\r\n", b"EHLO example.com\r\nSTARTTLS\r\n"])
+def test_a_hello_after_a_command_in_the_clear(command):
+    events = events_of(segments(command + HELLO, [len(command), 1400], 110))
+    assert events.ssl["server_name"].to_list() == [NAME]
+
+
 def test_a_proxy_is_asked_for_a_host_and_then_greeted():
     connect = request(f"{NAME}:443", "CONNECT", f"Host: {NAME}:443\r\n")
     events = events_of(segments(connect + HELLO, [len(connect), 1400], 3128))

@@ -79,6 +79,7 @@ def test_the_duration_stops_at_the_second_fin():
         ("S sa A FA R +20 fa", 80, ["RSTO", "SHR"]),
         ("S sa A FA +301 fa", 80, ["S2", "SHR"]),
         ("S sa A +7200 A1 a +7200 A1 a", 80, ["S1"]),
+        ("S sa A +301 S sa A", 80, ["S1", "S1"]),
         ("A a +7200 A a", 80, ["OTH"]),
         ("S sa A +7501 A1 a", 80, ["S1", "OTH"]),
         ("A1 +301 A1", 80, ["OTH", "OTH"]),

@@ -50,8 +50,9 @@ def write_packets(
         write = _write_pcapng if len(picker.links) > 1 else _write_pcap
         write(spool, sorted(picker.links) or [_ETHERNET], file)
     tally.add("made", "packets", picker.packets)
-    if missing := int(np.count_nonzero(~picker.found)):
-        tally.warn(f"{missing:,} of {len(connections):,} connections are in none of the captures")
+    expected = connections.select(pl.sum_horizontal("orig_pkts", "resp_pkts").sum()).item()
+    if picker.packets < expected:
+        tally.warn(f"the captures hold {picker.packets:,} of the connections' {expected:,} packets")
     return picker.packets
 
 
@@ -74,12 +75,11 @@ class _Picker:
     def __init__(self, connections: pl.DataFrame, spool: IO[bytes]):
         self.packets = 0
         self.links: set[int] = set()
-        self.found = np.zeros(len(connections), bool)
         self._spool = spool
         self._chosen: set[int] = set()
         """The meter's own uids. The last packets of a connection come after its end."""
         span = {"first": pl.col("ts") - _ROUNDING, "last": END_TIME + _ROUNDING}
-        forward = connections.select(*_ENDS, **span).with_row_index("row")
+        forward = connections.select(*_ENDS, **span)
         backward = forward.rename(dict(zip(_REVERSED, _ENDS, strict=True)))
         self._wanted = pl.concat([forward, backward.select(forward.columns)]).sort("first")
 
@@ -90,7 +90,9 @@ class _Picker:
         uids, firsts, flows = np.unique(
             batch.packets["uid"][places], return_index=True, return_inverse=True
         )
-        self._choose(batch.packets.take(places[firsts]))
+        latest = np.zeros(len(uids))
+        np.maximum.at(latest, flows, batch.times[places])
+        self._choose(batch.packets.take(places[firsts]), latest)
         chosen = np.array([uid in self._chosen for uid in uids.tolist()])
         for place in places[chosen[flows]].tolist():
             time, start, captured, length, link = batch.frames[place].item()
@@ -99,16 +101,16 @@ class _Picker:
             time = time if math.isfinite(time) else batch.times[place]
             self._keep(time, batch.data[start : start + captured].tobytes(), length, link)
 
-    def _choose(self, packets: np.ndarray) -> None:
+    def _choose(self, packets: np.ndarray, latest: np.ndarray) -> None:
+        """Judge connections by their first packet in a stretch, and the time of their last."""
         times = packets["time"].copy()
         seen = pl.DataFrame(id_columns(packets["uid"], packets, packets["reply"]))
-        seen = seen.with_columns(uid=packets["uid"].copy(), time=times).sort("time")
-        near = self._wanted.filter(pl.col("first") <= times.max(), pl.col("last") >= times.min())
-        matches = seen.join_asof(
-            near, left_on="time", right_on="first", by=_ENDS, check_sortedness=False
-        ).filter(pl.col("time") <= pl.col("last"))
-        self._chosen.update(matches["uid"])
-        self.found[matches["row"].to_numpy()] = True
+        seen = seen.with_columns(uid=packets["uid"].copy(), time=times, latest=latest)
+        near = self._wanted.filter(pl.col("first") <= latest.max(), pl.col("last") >= times.min())
+        matches = seen.sort("latest").join_asof(
+            near, left_on="latest", right_on="first", by=_ENDS, check_sortedness=False
+        )
+        self._chosen.update(matches.filter(pl.col("time") <= pl.col("last"))["uid"])
 
     def _keep(self, time: float, data: bytes, length: int, link: int) -> None:
         ticks = round(time * 1e6) if 0 <= time < (1 << 32) - 1 else 0

@@ -239,7 +239,9 @@ def collect(
         # Once the peer has answered, what is missing was lost by the capture and will not come.
         answered = stream.have > 0 and packet.ack != stream.ack
         far = offset >= MESSAGE_BYTES or offset <= -_RETRANSMITTED_BYTES
-        if far or stream.lost or (offset > stream.have and (begins or answered)):
+        # A few bytes that began no message, such as STLS, do not belong to one that follows.
+        prelude = begins and offset > 0 and stream.kind == NOTHING
+        if far or prelude or stream.lost or (offset > stream.have and (begins or answered)):
             _conclude(stream, buffer[: stream.have], stream.have > 0, packet, out)
             stream.start, stream.lost = packet.offset, not begins
         _take_segment(stream, buffer, payload, dns, packet, out)

@@ -69,8 +69,11 @@ def _ahead(number: int, side: Record, reached: int) -> int:
 def _starts_anew(flow: Record, packet: Record) -> bool:
     """Whether a TCP packet belongs to another connection on the same ports."""
     orig, resp = flow.orig, flow.resp
+    silent = packet.time - flow.end >= TCP_SECONDS
+    if silent and packet.flags & SYN:
+        return True
     if not packet.flags & SYN:
-        if packet.time - flow.end < TCP_SECONDS or packet.flags & RST:
+        if not silent or packet.flags & RST:
             return False
         side = resp if packet.reply else orig
         step = _ahead(packet.seq, side, side.sent)
