@@ -39,12 +39,13 @@ def test_version_1_shows_only_what_was_denied(parse, tally):
 
 
 def test_a_file_on_one_line_may_pass_the_limit_on_a_line(parse, monkeypatch):
-    monkeypatch.setattr(sources, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(sources.Source.chunks, "__defaults__", (20_000,))
     monkeypatch.setattr(text, "MAX_LINE_BYTES", 70_000)
     denied = (f"1700000001,203.0.113.9,10.0.0.1,9,{port},T,I,D" for port in range(3000))
     content = azure(*denied, separators=",:")
-    assert len(content) > 2 * text.MAX_LINE_BYTES - 9000
     assert parse(content).height == 3000
+    with pytest.raises(InputError, match="longer than the limit"):
+        parse(content.replace('","', '", "'))
 
 
 def test_damage_is_named(parse, tally):

@@ -1,10 +1,14 @@
 import gzip
+import struct
 
 import pytest
 
+import flowmoth
+from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from tests.commands import run_flowmoth
 from tests.io.logs.samples import ARGUS_HEADER, AWS_HEADER, json_lines, zeek_tsv
+from tests.io.packets import traces
 
 WRITERS = {
     "Zeek's names": (
@@ -122,6 +126,23 @@ def test_a_log_without_real_times_is_refused(parse, format):
         parse(log(format, [0] * 12))
     with pytest.raises(InputError, match=r"the column .* holds a spreadsheet's day numbers"):
         parse(log(format, [45235.9260069444, 45235.9267361111]))
+
+
+def test_look_ups_and_captures_need_times_too(tmp_path):
+    lookups = (f"0.0 10.0.0.1 10.0.0.2 {n}.example.org" for n in range(20))
+    (tmp_path / "dns").write_text(zeek_tsv(lookups, "ts id.orig_h id.resp_h query", path="dns"))
+    packet = traces.ip(17, traces.udp())
+    record = struct.pack("<4I", 0, 0, len(packet), len(packet)) + packet
+    (tmp_path / "capture").write_bytes(traces.pcap([]) + 200 * record)
+    for name in ("dns", "capture"):
+        assert "nothing can be judged" in run_flowmoth("detect", tmp_path / name, status=2).stderr
+
+
+def test_detections_that_lack_their_fields_are_named(tmp_path):
+    (tmp_path / "log").write_text(table("id.resp_p", "22", "23"))
+    flowmoth.detect(tmp_path / "log", tally=(tally := Tally()))
+    assert "no sign of whether connections were answered" in tally.not_run["port scan"]
+    assert "beacon" not in tally.not_run
 
 
 def test_many_conversations_cannot_share_a_time_and_a_scan_can(parse):

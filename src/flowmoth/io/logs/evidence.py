@@ -1,10 +1,12 @@
 """What one log can show: what is inferred, what is still lacking, and whether it has real times."""
 
 from collections import Counter
+from dataclasses import replace
 
 import polars as pl
 
 from flowmoth.core.capabilities import Capability
+from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.formats import Format
@@ -44,7 +46,7 @@ _ROUND_SECONDS = 200  # divides a day, and what is left of a time that was saved
 
 
 class Evidence:
-    """Every connection of a log passes through `completed`, and `account` follows the last."""
+    """Every record of a log passes through `completed`, and `account` follows the last."""
 
     def __init__(self, name: str, tally: Tally, format: Format):
         self._name, self._tally, self._format = name, tally, format
@@ -53,14 +55,20 @@ class Evidence:
         self._gaps: Counter[Capability] = Counter()
         """For each capability, the sampled rows that lack it less those that have it."""
 
-    def completed(self, connections: pl.DataFrame) -> pl.DataFrame:
-        """The connections with all that can be inferred. Raises InputError for unusable times."""
-        if connections.is_empty():
-            return connections
+    def completed(self, events: Events) -> Events:
+        """The records with all that can be inferred. Raises InputError for unusable times."""
+        if events.conn.height:
+            return replace(events, conn=self._completed(events.conn))
+        for _, records in () if self._has_times else events.logs():
+            self._check_times(records["ts"], conversations=0)
+        return events
+
+    def _completed(self, connections: pl.DataFrame) -> pl.DataFrame:
         self._has_sizes = self._has_sizes or connections["orig_bytes"].count() > 0
         rows = inferred(connections, self._tally, self._format in _ZEEK_NAMES and self._has_sizes)
         if not self._has_times:
-            self._check_times(rows)
+            conversations = 0 if self._coarse else rows.select(_CONVERSATION.sum()).item()
+            self._check_times(rows["ts"], conversations)
         sample = rows.gather_every(1 + rows.height // _SAMPLE_ROWS)
         self._gaps.update(dict(zip(_EVIDENCE, sample.select(_GAPS).row(0), strict=True)))
         return rows
@@ -72,8 +80,7 @@ class Evidence:
             if gaps > 0 and not (self._coarse and capability == "durations"):
                 self._tally.lacking.setdefault(capability, self._name)
 
-    def _check_times(self, rows: pl.DataFrame) -> None:
-        times = rows["ts"]
+    def _check_times(self, times: pl.Series, conversations: int) -> None:
         where = f"{self._name}: the column {_TIME_FIELDS.get(self._format, 'ts')}"
         if self._are_days(times):
             raise InputError(
@@ -82,7 +89,6 @@ class Evidence:
             )
         distinct = times.n_unique()
         # A scan may fit into one second. Dozens of whole conversations, and nothing else, do not.
-        conversations = 0 if self._coarse else rows.select(_CONVERSATION.sum()).item()
         blank = distinct == 1 or (times % _ROUND_SECONDS == 0).all()
         if (blank and conversations >= _FEWEST_AT_ONCE * distinct) or (
             (times % _DAY == 0).all() and len(times) >= _FEWEST_AT_MIDNIGHT * distinct

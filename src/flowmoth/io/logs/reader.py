@@ -1,7 +1,6 @@
 """The records of a log of any format, in the order in which it lists them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import polars as pl
 
@@ -80,7 +79,7 @@ class LogReader:
 
     def counted(self, events: Events) -> Events:
         self._records += len(events)
-        return replace(events, conn=self._evidence.completed(events.conn))
+        return self._evidence.completed(events)
 
     def check(self, ended: bool = True) -> None:
         """Raise InputError if the log gave no record for a reason that will not pass."""

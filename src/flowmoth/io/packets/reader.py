@@ -112,6 +112,9 @@ class CaptureSeries:
                 tell(_cut_short(source, meter))
         _check_links(source, links, tally)
         _check_undecoded(source, meter, tally, least=_FEW_PACKETS)
+        if meter.packets >= _FEW_PACKETS and meter.latest == 0:
+            self._meter = None
+            raise InputError(f"{source.name}: every time is the same, so nothing can be judged")
         if damage and not meter.packets:
             raise InputError(damage)
         if damage:
