@@ -1,13 +1,24 @@
 import contextlib
 import os
+import uuid
 from functools import cache
 from pathlib import Path
 
+import platformdirs
 import pytest
 
 import flowmoth
 from tests.commands import run_flowmoth
 from tests.tables import labelled_table
+
+
+@pytest.fixture(autouse=True)
+def own_state_folder(tmp_path_factory, monkeypatch):
+    """No test touches the user's state. The variable is for the processes that tests start."""
+    home = tmp_path_factory.getbasetemp() / f"state-home-{uuid.uuid4().hex}"
+    monkeypatch.setenv("XDG_STATE_HOME", str(home))
+    monkeypatch.setattr(platformdirs, "user_state_path", lambda name, **_: home / name)
+    return home / "flowmoth"
 
 
 @pytest.fixture(scope="session")

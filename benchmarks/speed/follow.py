@@ -63,17 +63,17 @@ def read_whole(log: Path) -> Run:
 def follow(log: Path, rotations: int) -> Run:
     (current := log.with_name("conn.log")).touch()
     tally, stop = Tally(), threading.Event()
-    found = stream_detections(current, follow=True, stop=stop, tally=tally)
+    found = stream_detections(
+        current, follow=True, state=log.with_name("state"), stop=stop, tally=tally
+    )
     with ThreadPoolExecutor(1) as pool:
         writer = pool.submit(_write, log, current, rotations, tally, stop)
         try:
-            closed = [
-                replace(one, merged=())
-                for one in found
-                if one.status == "closed" and not one.withdrawn
-            ]
+            for _ in found:
+                pass
         finally:
             stop.set()
+    closed = [replace(one, merged=()) for one in found.overview().incidents]
     return Run(sorted(closed, key=lambda found: found.id), tally, writer.result())
 
 

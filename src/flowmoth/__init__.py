@@ -12,6 +12,8 @@ _EXPORTS = {
     "evaluate": "workflows.evaluate",
     "detect": "workflows.detect",
     "hunt": "workflows.hunt",
+    "incidents": "workflows.incidents",
+    "dismiss": "workflows.dismiss",
     "extract": "workflows.extract",
     "select": "workflows.select",
     "calibrate": "workflows.calibrate",

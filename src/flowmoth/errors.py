@@ -13,5 +13,9 @@ class ModelError(FlowmothError):
     """A model file or rule base is damaged, mistaken or from a newer release."""
 
 
+class StateError(FlowmothError):
+    """A state folder is damaged, in use, missing or from a newer release."""
+
+
 class OutputError(FlowmothError):
     """A result cannot be written."""

@@ -3,6 +3,7 @@ import time
 import pytest
 
 from flowmoth.core.tally import Tally
+from flowmoth.io.live.bookmarks import Bookmarks
 from flowmoth.io.live.followed_file import FollowedFile
 
 
@@ -14,7 +15,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def file(path):
-    with FollowedFile(path, Tally()) as file:
+    with FollowedFile(path, Tally(), Bookmarks()) as file:
         assert caught_up(file) == b"one\n"
         yield file
 
@@ -66,6 +67,6 @@ def test_a_truncated_file_is_read_from_its_start(path, file, content):
 
 def test_a_line_unfinished_at_the_stop_is_counted(path):
     append(path, b"tw")
-    with FollowedFile(path, tally := Tally()) as file:
+    with FollowedFile(path, tally := Tally(), Bookmarks()) as file:
         assert caught_up(file) == b"one\n"
     assert tally.counts["skipped"] == {"lines that were still being written": 1}

@@ -11,12 +11,14 @@ from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.live import streams as live
-from flowmoth.io.ordering import reorder_buffer as reorder
+from flowmoth.io.live.bookmarks import Bookmarks
+from flowmoth.io.live.follower import Follower, Places
+from flowmoth.io.live.log_finder import followable
+from flowmoth.io.ordering.copies import Copies
 from flowmoth.io.sources import Source
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.pcap import write_pcap
 from tests.io.logs.samples import (
-    DNS_LOG,
     FIELDS,
     MIXED,
     NFDUMP,
@@ -33,7 +35,6 @@ from tests.io.logs.samples import (
 def impatient(monkeypatch):
     monkeypatch.setattr(live, "POLL_SECONDS", 0.01)
     monkeypatch.setattr(live, "QUIET_SECONDS", 0.05)
-    monkeypatch.setattr(reorder, "QUIET_SECONDS", 0.05)
 
 
 @pytest.fixture
@@ -66,9 +67,9 @@ def later(text, hundreds):
 
 
 def follow(path, stop, tally=None):
-    return live.follow_logs(
-        live.followable([str(path)]), ReadOptions(logs=("conn",)), tally or Tally(), stop
-    )
+    tally = tally or Tally()
+    memory = Bookmarks(), Copies(tally), Places(), Events()
+    return iter(Follower(followable([str(path)]), tally, stop, *memory))
 
 
 def test_a_log_is_followed_through_all_that_happens_to_it(tmp_path, stop):
@@ -110,12 +111,12 @@ def test_an_eve_log_may_have_no_flow_yet(tmp_path, stop):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (DNS_LOG.encode(), r"is Zeek's dns\.log"),
+        (zeek_tsv(["1.5 x"], "ts note").replace("conn", "notice").encode(), r"Zeek's notice\.log"),
         (b"a,b\n1,2\n", "does not start like one"),
         (gzip.compress(zeek_tsv().encode()), "needs a plain text log"),
         (b"\xd4\xc3\xb2\xa1\2\0\4\0", "needs a plain text log"),
     ],
-    ids=["dns.log", "table", "gzip", "capture"],
+    ids=["notice.log", "table", "gzip", "capture"],
 )
 def test_what_cannot_be_followed_is_refused(tmp_path, stop, content, message):
     (path := tmp_path / "log").write_bytes(content)
@@ -123,9 +124,7 @@ def test_what_cannot_be_followed_is_refused(tmp_path, stop, content, message):
         list(follow(path, stop))
 
 
-def test_a_folder_or_a_missing_file_is_refused(tmp_path, stop):
-    with pytest.raises(InputError, match="needs the log file itself"):
-        follow(tmp_path, stop)
+def test_a_missing_file_is_refused(tmp_path, stop):
     with pytest.raises(InputError, match="does not exist"):
         follow(tmp_path / "conn.log", stop)
 
@@ -160,14 +159,14 @@ def test_a_capture_on_a_pipe(pipe, stop, tmp_path):
     pipe.write((tmp_path / "capture").read_bytes())
     pipe.close()
     traffic = live.read_pipe(Source(None), ReadOptions(), Tally(), stop)
-    assert pl.concat(events.conn for events in traffic)["id.orig_p"].equals(rows["id.orig_p"])
+    ports = pl.concat(events.conn for events in traffic)["id.orig_p"]
+    assert sorted(ports) == sorted(rows["id.orig_p"])
 
 
 def test_other_logs_pass_through_and_copies_count_once(tmp_path, stop):
     for name, text in MIXED.items():
         (tmp_path / name).write_text(text)
     stop.set()
-    files = live.followable([str(tmp_path / name) for name in MIXED])
-    events = Events.concat(list(live.follow_logs(files, ReadOptions(), Tally(), stop)))
+    events = Events.concat(list(follow(tmp_path, stop)))
     counts = {log: frame.height for log, frame in events.logs()}
     assert counts == {"conn": 3, "dns": 3, "ssl": 2, "http": 2, "ssh": 2, "alert": 1}

@@ -3,16 +3,12 @@ import sys
 import pytest
 
 from benchmarks.speed.follow import follow, read_whole
-from flowmoth.io.ordering import reorder_buffer as reorder
 from flowmoth.simulate.network import simulate_pieces
 from flowmoth.simulate.zeek import write_zeek
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
-def test_a_followed_log_gives_the_incidents_of_the_file(tmp_path, monkeypatch):
-    # On a busy machine the writer may stall, which is not the silence of a link.
-    monkeypatch.setattr(reorder, "QUIET_SECONDS", 3600.0)
-    monkeypatch.setattr(reorder, "MAX_WAIT_SECONDS", 3600.0)
+def test_a_followed_log_gives_the_incidents_of_the_file(tmp_path):
     write_zeek(simulate_pieces(0, 30_000, hosts=20), log := tmp_path / "whole.log")
     batch, followed = read_whole(log), follow(log, rotations=5)
     assert len({incident.family for incident in batch.incidents}) >= 3

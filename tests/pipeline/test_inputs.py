@@ -43,8 +43,8 @@ def test_traffic_comes_in_order_of_its_end_with_its_records(log):
 def test_a_pipe_is_live_only_for_a_caller_who_asks(log, piped, live):
     source = open_inputs(piped, stop=threading.Event(), live_pipe=live)
     assert source.live == live
-    features = pl.concat(batch.features for batch in source.batches())
-    assert_frame_equal(features, flowmoth.read(log).features)
+    rows = pl.concat(events.conn for events in source.events())
+    assert_frame_equal(rows, flowmoth.read(log).context, check_row_order=False)
 
 
 def test_a_file_as_standard_input_is_not_live(log, monkeypatch):

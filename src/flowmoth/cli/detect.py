@@ -28,8 +28,17 @@ def detect(
     model: options.ModelOrRules = None,
     follow: Annotated[
         bool,
-        typer.Option("--follow", "-f", help="Keep reading a Zeek or EVE log as it grows."),
+        typer.Option("--follow", "-f", help="Keep reading a log, or Zeek's folder, as it grows."),
     ] = False,
+    state: Annotated[
+        Path | None,
+        typer.Option(
+            "--state",
+            metavar="DIR",
+            help="Go on from the last run with this folder.  [default: for --follow, your own]",
+        ),
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Empty the state and start over.")] = False,
     home: site_options.Home = None,
     domain: site_options.Domain = None,
     feed: site_options.Feed = None,
@@ -54,15 +63,17 @@ def detect(
     Examples:
       flowmoth detect capture.pcap --report incidents.html
       flowmoth detect logs/ --home 192.0.2.0/24 --feed bad-domains.txt --by host
-      flowmoth detect conn.log --follow --model site.model --format eve
+      flowmoth detect logs/current --follow --model site.model --format eve
+      flowmoth detect logs/ --state state/
       tcpdump -U -w - | flowmoth detect -
       flowmoth detect flows.csv --model flows.model --format json
     """
     from flowmoth.cli.job import running
     from flowmoth.cluster import on_cluster
 
-    if follow and cluster is not None:
-        raise typer.BadParameter("--follow reads in one process, and cannot use --cluster")
+    if (follow or state) and cluster is not None:
+        option = "--follow" if follow else "--state"
+        raise typer.BadParameter(f"{option} reads in one process, and cannot use --cluster")
     with (
         running(
             reads=[*inputs, *(feed or ()), model, ignore, site], writes=[report], quiet=quiet
@@ -89,10 +100,16 @@ def detect(
             detections=detections,
             ignore=ignore,
             follow=follow,
+            state=state,
+            fresh=fresh,
             stop=job.stop,
             live_pipe=True,
             n_jobs=jobs,
             tally=job.tally,
             progress=job.progress,
         )
-        printer.print(found)
+        if found.everything is None:
+            printer.print(found)
+        else:
+            printer.print_news(found.overview(), found.everything())
+        found.delivered()

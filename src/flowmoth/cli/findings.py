@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -69,6 +69,16 @@ class Printer:
             self.job.write(b"".join(map(self._line, overview.incidents)))
         self._sum_up(overview, overview_view)
 
+    def print_news(self, news: Overview, everything: Overview) -> None:
+        """Print what is new to a state, and write the report of all that it holds."""
+        if news.incidents or not everything.incidents:
+            replace(self, report=None).print_overview(news)
+        elif self.output_format == "text":
+            self.job.show("No incident is new or has changed. flowmoth incidents lists them all.")
+        else:
+            self._remark("No incident is new or has changed")
+        self._write_report(everything)
+
     def print_leads(self, leads: Sequence[Lead], period: tuple[float, float] | None) -> None:
         """Print what `hunt` found, and write its report."""
         if self.output_format == "text":
@@ -102,9 +112,13 @@ class Printer:
             if self.by == "host":
                 self.job.write(b"".join(json_line(story.to_dict()) for story in overview.stories))
             self._remark(title(overview))
+        self._write_report(overview)
+
+    def _write_report(self, overview: Overview) -> None:
         if self.report:
             from flowmoth.report.html.findings import write_incidents
 
+            tally, with_model = self.job.tally, self.detector is not None
             write_incidents(
                 self.report, overview, with_model=with_model, about=self.about, tally=tally
             )

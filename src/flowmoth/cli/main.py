@@ -11,9 +11,11 @@ from flowmoth import __version__
 from flowmoth.cli.calibrate import calibrate
 from flowmoth.cli.demo import demo
 from flowmoth.cli.detect import detect
+from flowmoth.cli.dismiss import dismiss
 from flowmoth.cli.evaluate import evaluate
 from flowmoth.cli.extract import extract
 from flowmoth.cli.hunt import hunt
+from flowmoth.cli.incidents import incidents
 from flowmoth.cli.inspect import inspect
 from flowmoth.cli.reproduce import reproduce
 from flowmoth.cli.select import select
@@ -51,6 +53,8 @@ for command in (
     demo,
     detect,
     hunt,
+    incidents,
+    dismiss,
     train,
     evaluate,
     calibrate,

@@ -49,8 +49,12 @@ Ignore = Annotated[
         help="A TOML list of addresses, networks, domains, ports and families not to report.",
     ),
 ]
-
-
+StoredState = Annotated[
+    Path | None,
+    typer.Option(
+        "--state", metavar="DIR", help="The state's folder.  [default: that of your one --follow]"
+    ),
+]
 By = Annotated[
     Literal["host", "incident"] | None,
     typer.Option("--by", help="List hosts or incidents.  [default: host for text, else incident]"),

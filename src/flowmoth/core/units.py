@@ -1,5 +1,7 @@
 """Amounts in the units that a person would use."""
 
+from datetime import UTC, datetime, timedelta
+
 _TIME_UNITS = ((2 * 86400, 86400, "days"), (2 * 3600, 3600, "h"), (120, 60, "min"))
 _SIZE_UNITS = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
 
@@ -13,6 +15,13 @@ def time_text(seconds: float) -> str:
         if seconds >= least:
             return f"{_rounded(seconds / length)} {unit}"
     return f"{_rounded(seconds)} s"
+
+
+def span_text(start: float, end: float) -> str:
+    """Of two times in seconds since 1970."""
+    epoch = datetime(1970, 1, 1, tzinfo=UTC)
+    first, last = (f"{epoch + timedelta(seconds=one):%Y-%m-%d %H:%M:%S}" for one in (start, end))
+    return f"from {first} to {last} UTC"
 
 
 def size_text(size: float) -> str:

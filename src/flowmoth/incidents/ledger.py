@@ -1,67 +1,132 @@
 """What has been said of incidents so far, so that each is announced once and closed once."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from flowmoth.core.finding import Reason
 from flowmoth.incidents.incident import Incident
 
 MAX_MERGED = 100
+_MOST_NAMED = 20
 _WITHDRAWN = Reason("withdrawn: later traffic no longer bears it out")
+_DISMISSED = Reason("dismissed: it is no longer reported")
+
+Said = Literal["open", "closed", "interrupted", "dismissed"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    incident: Incident
+    """As it now stands."""
+    said: Said
+    """What the last event made of it. `interrupted` is `closed` only because reading stopped."""
 
 
 class Ledger:
     """Turns each new judgement of all the traffic into events: incidents that open and close."""
 
-    def __init__(self, told: Iterable[Incident] = ()) -> None:
-        self.told = {incident.id: incident for incident in told}
-        """The incidents of the last judgement, each with the status that was last given."""
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.entries = {entry.incident.id: entry for entry in entries}
+        self.is_dismissed: Callable[[Incident], bool] = lambda incident: False
+        """Dismissed incidents are kept up to date in silence, so that it can be undone."""
 
-    def update(self, incidents: Sequence[Incident], clock: float) -> list[Incident]:
+    def update(
+        self, incidents: Sequence[Incident], clock: float, *, growth_is_news: bool = False
+    ) -> list[Incident]:
         """The events that are due, given all the incidents as they now stand."""
         standing = {incident.id for incident in incidents}
-        gone = {key: one for key, one in self.told.items() if key not in standing}
-        before, self.told = self.told, {}
+        gone = {key: one for key, one in self.entries.items() if key not in standing}
+        before, self.entries = self.entries, {}
         events = []
         for incident in sorted(incidents, key=lambda one: (one.start, one.id)):
-            parts = [gone.pop(key) for key, one in list(gone.items()) if _is_part(one, incident)]
-            earlier = [one for one in (before.get(incident.id), *parts) if one]
-            merged = (key for one in earlier for key in (*one.merged, one.id) if key != incident.id)
-            now = replace(incident, status="open", merged=tuple(dict.fromkeys(merged))[:MAX_MERGED])
             last = before.get(incident.id)
-            if last is None or _has_news(now, last):
-                events.append(now)
-            elif last.status == "closed":
-                now = replace(now, status="closed")
-            self.told[now.id] = now
-        withdrawn = (one for one in gone.values() if one.status == "open")
+            parts = [key for key, one in gone.items() if is_part(one.incident, incident)]
+            now = _with_merged(incident, [last, *map(gone.pop, parts)])
+            is_over = last and last.incident.status == "closed" and not _goes_on(now, last.incident)
+            now = replace(now, status="closed" if is_over else "open")
+            said, event = self._step(now, last, growth_is_news)
+            self.entries[now.id] = Entry(now, said)
+            events += [event] if event else []
         events += (
-            replace(one, status="closed", withdrawn=True, reasons=(*one.reasons, _WITHDRAWN))
-            for one in withdrawn
+            _closed(one.incident, _WITHDRAWN) for one in gone.values() if one.said != "dismissed"
         )
         return events + self.advance(clock)
 
+    def announce(self, incidents: Sequence[Incident]) -> list[Incident]:
+        """Open those that are wholly new, on a judgement of only the latest traffic."""
+        known = [entry.incident for entry in self.entries.values()]
+        new = [
+            replace(one, status="open")
+            for one in incidents
+            if one.id not in self.entries
+            and not self.is_dismissed(one)
+            and not any(is_part(one, other) for other in known)
+        ]
+        self.entries |= {one.id: Entry(one, "open") for one in new}
+        return new
+
     def advance(self, clock: float) -> list[Incident]:
         """Close what has been idle for long enough. An infinite clock closes everything."""
-        due = [
-            replace(one, status="closed")
-            for one in self.told.values()
-            if one.status == "open" and one.detail.closes_at < clock
-        ]
-        self.told |= {one.id: one for one in due}
-        return due
+        events = []
+        for key, entry in self.entries.items():
+            if entry.incident.status == "open" and entry.incident.detail.closes_at < clock:
+                over = replace(entry.incident, status="closed")
+                self.entries[key] = Entry(
+                    over, "dismissed" if entry.said == "dismissed" else "closed"
+                )
+                events += [over] if entry.said == "open" else []
+        return events
+
+    def interrupt(self) -> list[Incident]:
+        """Report what is open when reading stops. If it goes on later, that is no new page."""
+        still_open = [entry.incident for entry in self.entries.values() if entry.said == "open"]
+        self.entries |= {one.id: Entry(one, "interrupted") for one in still_open}
+        return [replace(one, status="closed") for one in still_open]
+
+    def _step(
+        self, now: Incident, last: Entry | None, growth_is_news: bool
+    ) -> tuple[Said, Incident | None]:
+        if self.is_dismissed(now):
+            was_open = last is not None and last.said == "open"
+            return "dismissed", _closed(now, _DISMISSED) if was_open else None
+        if last is None or last.said == "dismissed":
+            return now.status, now
+        grew = now.connections != last.incident.connections or _goes_on(now, last.incident)
+        if joined := _joined(now, last.incident):
+            more = f" and {len(joined) - _MOST_NAMED:,} more" if len(joined) > _MOST_NAMED else ""
+            named = Reason(f"joined by {', '.join(joined[:_MOST_NAMED])}{more}")
+            return "open", replace(now, reasons=(now.reasons[0], named, *now.reasons[1:]))
+        if grew and (growth_is_news or last.said == "closed"):
+            return now.status, now
+        return "open" if grew else last.said, None
 
 
-def _has_news(now: Incident, last: Incident) -> bool:
-    """A home host that joins is worth another page. So is a closed incident that goes on."""
-    joined = not set(now.detail.home_hosts) <= set(last.detail.home_hosts)
-    return joined or (last.status == "closed" and now.end > last.end)
-
-
-def _is_part(old: Incident, new: Incident) -> bool:
+def is_part(old: Incident, new: Incident) -> bool:
     return (
         old.family == new.family
         and old.start <= new.end
         and new.start <= old.end
         and {old.sources[0], old.targets[0]} <= set(new.detail.addresses)
     )
+
+
+def _joined(now: Incident, before: Incident) -> list[str]:
+    """The home hosts that are new to it. Each is worth another page."""
+    known = set(before.detail.home_hosts)
+    return [host for host in now.detail.home_hosts if host not in known]
+
+
+def _goes_on(now: Incident, before: Incident) -> bool:
+    return now.end > before.end or bool(_joined(now, before))
+
+
+def _with_merged(incident: Incident, earlier: Iterable[Entry | None]) -> Incident:
+    ids = (key for one in earlier if one for key in (*one.incident.merged, one.incident.id))
+    merged = dict.fromkeys(key for key in ids if key != incident.id)
+    return replace(incident, merged=tuple(merged)[:MAX_MERGED])
+
+
+def _closed(incident: Incident, why: Reason) -> Incident:
+    reasons = (*incident.reasons, why)
+    return replace(incident, status="closed", withdrawn=why == _WITHDRAWN, reasons=reasons)

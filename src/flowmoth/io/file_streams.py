@@ -59,7 +59,7 @@ class Reading:
             taken.update(series.files)
             yield stream(series.start - _HEAD_START, self._flows(series), series.files[0])
         starts = {
-            source: _start(source) - _HEAD_START if len(sources) > 1 else -math.inf
+            source: log_start(source) - _HEAD_START if len(sources) > 1 else -math.inf
             for source in sources
             if source not in taken
         }
@@ -143,7 +143,7 @@ def _later(source: Source, waiting: dict[Source, float]) -> list[Source]:
     return after[: own + 1]
 
 
-def _start(source: Source) -> float:
+def log_start(source: Source) -> float:
     """The time of a log's first records, of which a few may be long connections or stray."""
     if (format := detect_format(source)) not in LOG_FORMATS:
         return -math.inf

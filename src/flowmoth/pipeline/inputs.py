@@ -16,7 +16,7 @@ from flowmoth.errors import InputError
 from flowmoth.io.discovery import each_readable, find_sources
 from flowmoth.io.formats import detect_format
 from flowmoth.io.labels import family_of, map_distinct
-from flowmoth.io.live.streams import follow_logs, followable, may_never_end, read_pipe
+from flowmoth.io.live.streams import may_never_end, read_pipe
 from flowmoth.io.sources import Source
 from flowmoth.io.traffic import frame_traffic, lists_connections, read_traffic, traffic_sources
 
@@ -32,10 +32,9 @@ class Inputs:
 
     kind: InputKind
     batches: Callable[[], Iterator[Batch]]
-    """Reads them, once; of traffic, only the connections. Live traffic also gives
-    empty batches, whose clock has moved on."""
+    """Reads them, once; of traffic, only the connections."""
     live: bool = False
-    """Whether the input may never end: a followed log, or a pipe."""
+    """Whether the input is a pipe that may never end."""
     files: Sequence[Source] = ()
     """For traffic that is all in files, which other machines could read instead."""
     events: Callable[[], Iterator[Events]] = lambda: iter(())
@@ -49,7 +48,6 @@ def open_inputs(
     options: ReadOptions = _NO_OPTIONS,
     tally: Tally | None = None,
     *,
-    follow: bool = False,
     stop: threading.Event | None = None,
     live_pipe: bool = False,
     exact_order: bool = True,
@@ -59,9 +57,8 @@ def open_inputs(
     With `options.spec`, an InputError names any features that are missing. A table then gives
     exactly those features, and traffic all of its own.
 
-    `follow` keeps reading logs as they grow. With that or `live_pipe`, traffic on a pipe is given
-    as it comes; otherwise it is read to its end like a file. Setting `stop` ends the input as if
-    it had reached its end.
+    With `live_pipe`, traffic on a pipe is given as it comes, and never in exact order; otherwise it
+    is read to its end like a file. Setting `stop` ends the input as if it had reached its end.
 
     Window features need the connections in `exact_order` of their end. Without it, files are only
     interleaved by time, which is much quicker, and only `events` may be read.
@@ -72,14 +69,9 @@ def open_inputs(
     if _is_frame(inputs):
         return _open_frame(inputs, options, tally, exact_order)
     paths = input_paths(inputs)
-    if follow and paths != ["-"]:
-        stream = partial(
-            follow_logs, followable(paths), tally=tally, stop=stop or threading.Event()
-        )
-        return open_traffic(stream, options, tally, live=True)
     sources = find_sources(paths, tally)
     traffic = traffic_sources(sources, tally)
-    if (follow or live_pipe) and len(traffic) == 1 and may_never_end(traffic[0]):
+    if live_pipe and len(traffic) == 1 and may_never_end(traffic[0]):
         stream = partial(read_pipe, traffic[0], tally=tally, stop=stop or threading.Event())
         return open_traffic(stream, options, tally, live=True)
     if traffic:
@@ -97,7 +89,7 @@ def open_traffic(
     live: bool = False,
 ) -> Inputs:
     """Offer a stream as it is, or with the window features of its connections."""
-    _check_kind(options.spec, "traffic")
+    check_kind(options.spec, "traffic")
     # Options that do not fit are refused before anything is read.
     counter = _window_counter(options, tally) if options.spec or options.drop else None
 
@@ -107,7 +99,7 @@ def open_traffic(
 
     def batches() -> Iterator[Batch]:
         steps = events_with_batches(replace(options, logs=("conn",)))
-        return (batch for _, batch in steps if live or len(batch))
+        return (batch for _, batch in steps if len(batch))
 
     return Inputs("traffic", batches, live, (), partial(stream, options), events_with_batches)
 
@@ -181,7 +173,7 @@ def _open_frame(frame: Any, options: ReadOptions, tally: Tally, exact_order: boo
         return open_traffic(stream, options, tally)
     from flowmoth.io.tables.reader import frame_batch
 
-    _check_kind(options.spec, "table")
+    check_kind(options.spec, "table")
     return Inputs("table", lambda: iter([frame_batch(frame, options, tally)]))
 
 
@@ -190,12 +182,12 @@ def _open_tables(sources: list[Source], options: ReadOptions, tally: Tally) -> I
 
     # A file that is not even a table has an error that says more than a mismatch of kinds.
     list(each_readable(sources, lambda source: [detect_format(source)], Tally()))
-    _check_kind(options.spec, "table")
+    check_kind(options.spec, "table")
     live = any(source.is_pipe for source in sources)
     return Inputs("table", lambda: read_tables(sources, options, tally), live)
 
 
-def _check_kind(spec: FeatureSpec | None, kind: InputKind) -> None:
+def check_kind(spec: FeatureSpec | None, kind: InputKind) -> None:
     """Refuse a model of the other kind, even where a few of its feature names happen to match."""
     if spec is None or spec.kind == kind:
         return
@@ -229,7 +221,7 @@ def _wanted(supplied: FeatureSpec, options: ReadOptions) -> FeatureSpec:
 
 
 def _conform(batch: Batch, options: ReadOptions) -> Batch:
-    _check_kind(options.spec, batch.spec.kind)
+    check_kind(options.spec, batch.spec.kind)
     spec = _wanted(batch.spec, options)
     columns = spec.match(batch.spec.names)
     features = batch.features.select(pl.col(column).alias(name) for name, column in columns.items())

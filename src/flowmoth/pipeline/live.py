@@ -1,50 +1,126 @@
 """Judging input that may never end."""
 
 import math
+import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
 
 from flowmoth.core.events import Events
+from flowmoth.core.schema import CONNECTION_SCHEMA
 from flowmoth.core.tally import Tally
-from flowmoth.features.rollups.store import RollupStore
 from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.ledger import Ledger
 from flowmoth.incidents.overview import Overview
+from flowmoth.io.live.follower import Follower
+from flowmoth.io.ordering.external_sort import Traffic
+from flowmoth.io.ordering.present import LONGEST_LAG
+from flowmoth.io.ordering.reorder_buffer import ReorderBuffer
+from flowmoth.pipeline.health import Health
+from flowmoth.pipeline.long_watch import LongWatch
+from flowmoth.pipeline.pace import Pace
+from flowmoth.pipeline.reader_memory import ReaderMemory
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import Watch
+from flowmoth.pipeline.watch import needs_exact_order
+from flowmoth.state.files import conformed
+from flowmoth.state.folder import State
+from flowmoth.state.listing import standing_incidents
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 300.0
-"""Between judgements, in seconds. Within that, judging takes a tenth of the time."""
+COMMIT_SECONDS = 15.0
+"""Between commits, when there is no event to print. What came since is read again after a kill."""
+
+_NAMED_CONNECTIONS = {**CONNECTION_SCHEMA, "claimed": pl.String, "proxied": pl.Boolean}
 
 
 class LiveWatch:
-    """Gives each incident as it opens and as it closes."""
+    """Gives each incident as it opens and as it closes. No event is given before its commit."""
 
-    def __init__(
-        self, stream: Iterable[Events], setup: Setup, tally: Tally, n_jobs: int | None = None
-    ) -> None:
-        self._stream, self._setup, self._tally, self._n_jobs = stream, setup, tally, n_jobs
+    def __init__(self, state: State, setup: Setup, tally: Tally, n_jobs: int | None = None) -> None:
+        self._state, self._tally = state, tally
+        self._watch = LongWatch(state, setup, tally, n_jobs)
+        self._memory = ReaderMemory(state, tally)
+        self._follower: Follower | None = None
+        self._buffer = ReorderBuffer(tally) if needs_exact_order(setup) else None
+        self._scored_until = -math.inf
+        self._heard = time.monotonic()
+        self._commit_due, self._is_committed = -math.inf, False
         self._overview = Overview()
 
-    def __iter__(self) -> Iterator[Incident]:
-        ledger, due, unjudged, clock = Ledger(), 0.0, False, -math.inf
-        with RollupStore() as store:
-            watch = Watch(self._setup, self._tally, store, self._n_jobs)
-            for events in self._stream:
-                watch.take(events)
-                unjudged |= bool(len(events))
-                clock = max(clock, events.clock or clock)
-                if unjudged and (began := time.monotonic()) >= due:
-                    incidents, unjudged = watch.judge(last=False).incidents, False
-                    pause = 9 * (time.monotonic() - began)
-                    due = began + min(max(pause, SHORTEST_PAUSE), LONGEST_PAUSE)
-                    yield from ledger.update(incidents, clock)
-                elif not unjudged:
-                    yield from ledger.advance(clock)
-            judgement = watch.judge()
-        yield from ledger.update(judgement.incidents, math.inf)
-        self._overview = judgement.overview()
+    def follow(self, paths: Sequence[Path], stop: threading.Event) -> Iterator[Incident]:
+        """Logs and folders of logs, from where the state says that they were left."""
+        memory = self._memory
+        self._follower = Follower(
+            paths, self._tally, stop, memory.bookmarks, memory.copies, memory.places, memory.held()
+        )
+        return self.read(self._follower)
+
+    def read(self, stream: Iterable[Events]) -> Iterator[Incident]:
+        """An empty step says that there is nothing more for now. The state is closed at the end."""
+        with self._state:
+            yield from self._state.deliver()
+            watch, health = self._watch, Health(self._tally)
+            pace = Pace(watch, self._tally)
+            for waiting in self._state.frames["unscored"] if self._buffer else ():
+                self._put_in_order(conformed(waiting, _NAMED_CONNECTIONS))
+            for events in stream:
+                self._take(events)
+                health.check()
+                if pace.judge_if_due():
+                    self._is_committed = False
+                if not events and not watch.has_unjudged:
+                    watch.events += watch.ledger.advance(self._clock())
+                if watch.events or not (self._is_committed or time.monotonic() < self._commit_due):
+                    yield from self._commit()
+            yield from self._finish(pace)
 
     def overview(self) -> Overview:
-        """Once iteration has ended."""
+        """Once iteration has ended: all the incidents that the state holds."""
         return self._overview
+
+    def _take(self, events: Events) -> None:
+        if events:
+            self._heard, self._is_committed = time.monotonic(), False
+            self._put_in_order(self._watch.roll_up(events).conn)
+        elif self._buffer is not None:
+            self._score(self._buffer.tick())
+
+    def _put_in_order(self, named: pl.DataFrame) -> None:
+        if self._buffer is not None:
+            self._score(self._buffer.push(named))
+
+    def _score(self, traffic: Traffic) -> None:
+        for connections, clock in traffic:
+            if clock < self._scored_until:
+                self._watch.watch.restart_windows()
+            self._scored_until = clock
+            self._watch.flag(Events(conn=connections, clock=clock))
+
+    def _clock(self) -> float:
+        """On a quiet link time goes on, but stays behind what the sensor may yet write."""
+        silence = time.monotonic() - self._heard
+        if silence > LONGEST_LAG:
+            self._watch.present.settle()
+        return self._watch.present.time + max(silence - LONGEST_LAG, 0)
+
+    def _commit(self) -> Iterator[Incident]:
+        began = time.monotonic()
+        records, frames = self._memory.to_commit(self._watch.progress.horizon, self._follower)
+        held = self._buffer.held() if self._buffer and self._state.is_durable else None
+        self._watch.commit(records, {**frames, "unscored": [] if held is None else [held]})
+        now = time.monotonic()
+        self._commit_due, self._is_committed = now + max(COMMIT_SECONDS, 20 * (now - began)), True
+        yield from self._state.deliver()
+
+    def _finish(self, pace: Pace) -> Iterator[Incident]:
+        watch = self._watch
+        if self._buffer is not None:
+            self._score(self._buffer.flush())
+        yield from self._commit()  # whoever asked for the stop may not wait for a judgement
+        pace.wait()
+        watch.finish()
+        watch.events += watch.ledger.interrupt()
+        yield from self._commit()
+        standing = standing_incidents(self._state.database, self._tally)
+        self._overview = watch.overview([replace(one, status="closed") for one in standing])

@@ -47,13 +47,26 @@ class Watch:
 
     def take(self, events: Events, scored: Scored | None = None) -> None:
         """`scored` spares a caller who has scored the connections from having it done twice."""
+        self.flag(self.roll_up(events), scored)
+
+    def roll_up(self, events: Events) -> Events:
+        """The half of `take` that needs no order. It returns the step with its claimed names."""
         named = self.claims.named(events)
-        rollups = roll_up(named)
+        self.store.add(roll_up(named))
+        return named
+
+    def flag(self, named: Events, scored: Scored | None = None) -> None:
+        """The half of `take` that needs the connections in exact order."""
         if self._flagger is not None:
-            features, verdicts = scored or self._flagger.see(events)
+            features, verdicts = scored or self._flagger.see(named)
             if (alerts := self._flagger.roll_up(named.conn, features, verdicts)).height:
-                rollups["alerts"] = alerts
-        self.store.add(rollups)
+                self.store.add({"alerts": alerts})
+
+    def restart_windows(self) -> None:
+        """For connections that go back in time."""
+        if self._flagger is not None:
+            self._flagger.finish()
+            del self._flagger
 
     def judge(self, most_leads: int = 100, *, last: bool = True) -> Judgement:
         """The `last` judgement of a job also goes into its tally."""

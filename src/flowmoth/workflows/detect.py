@@ -14,8 +14,8 @@ from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.errors import InputError
 from flowmoth.incidents.incident import Incident
 from flowmoth.incidents.overview import Overview, Story
-from flowmoth.pipeline.inputs import Data, Inputs, open_inputs
-from flowmoth.pipeline.live import LiveWatch
+from flowmoth.pipeline.inputs import Data, Inputs, check_kind, input_paths, open_inputs
+from flowmoth.pipeline.keeping import Keeping
 from flowmoth.pipeline.setup import FilePath, Setup, Several, with_site_file
 from flowmoth.pipeline.watch import judge_all, needs_exact_order
 
@@ -32,6 +32,10 @@ class Results:
     results: Callable[[], Iterable[Any]]
     overview: Callable[[], Overview] = Overview
     """The whole result for traffic, once iteration has ended."""
+    delivered: Callable[[], None] = lambda: None
+    """Tells a state that the result has been passed on, and is not to be reported again."""
+    everything: Callable[[], Overview] | None = None
+    """Where `overview` has only what is new to a state: all that the state holds."""
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.results())
@@ -47,6 +51,8 @@ def detect(
     detections: FilePath | None = None,
     ignore: FilePath | None = None,
     site: FilePath | None = None,
+    state: FilePath | None = None,
+    fresh: bool | None = None,
     by: Literal["incident", "host"] = "incident",
     n_jobs: int | None = None,
     tally: Tally | None = None,
@@ -54,18 +60,21 @@ def detect(
     """Run the detections, and a model if there is one, over files, folders or a data frame.
 
     A table gives a frame with `row`, `alert`, `family`, `score`, `p_value` and `reasons`.
-    Traffic gives its incidents, ranked, or `by="host"` the hosts' stories. The other options are
-    the command's; `site` is a file that holds those that are not given.
+    Traffic gives its incidents, ranked, or `by="host"` the hosts' stories. With a `state`
+    folder, only what is new is read, and only incidents that are new or have changed are given. The
+    other options are the command's; `site` is a file that holds those that are not given.
     """
     if by not in ("incident", "host"):
         raise InputError(f'by must be "incident" or "host", not {by!r}')
-    options = with_site_file(
-        site, model=model, home=home, domain=domain, feed=feed, detections=detections, ignore=ignore
-    )
+    judging: dict[str, Any] = {"home": home, "domain": domain, "feed": feed}
+    judging |= {"detections": detections, "ignore": ignore}
+    options = with_site_file(site, model=model, state=state, fresh=fresh, **judging)
     found = stream_detections(inputs, n_jobs=n_jobs, tally=tally, **options)
     if found.kind == "table":
         return pl.concat(found)
-    return list(found.overview().stories) if by == "host" else list(found)
+    result = list(found.overview().stories) if by == "host" else list(found)
+    found.delivered()
+    return result
 
 
 def stream_detections(
@@ -73,6 +82,8 @@ def stream_detections(
     model: "Detector | FilePath | None" = None,
     *,
     follow: bool = False,
+    state: FilePath | None = None,
+    fresh: bool | None = False,
     stop: threading.Event | None = None,
     live_pipe: bool = False,
     n_jobs: int | None = None,
@@ -91,18 +102,32 @@ def stream_detections(
 
         detector = as_detector(model)
     setup = Setup.load(tally, detector, **options)
+    wanted = ReadOptions(spec=None if detector is None else detector.spec)
+    keeping = Keeping(input_paths(inputs), state, bool(fresh), setup, tally, n_jobs)
+    if follow and keeping.paths != ["-"]:
+        check_kind(wanted.spec, "traffic")
+        return Results("traffic", True, *keeping.follow(stop or threading.Event()))
+    keeping.check()
     source = open_inputs(
         inputs,
-        ReadOptions(spec=None if detector is None else detector.spec),
+        wanted,
         tally,
-        follow=follow,
         stop=stop,
-        live_pipe=live_pipe,
+        live_pipe=live_pipe or follow,
         exact_order=needs_exact_order(setup),
     )
     if source.kind == "traffic" and source.live:
-        watch = LiveWatch(source.events(), setup, tally, n_jobs)
-        return Results("traffic", True, lambda: watch, watch.overview)
+        return Results("traffic", True, *keeping.read_live(source))
+    if source.kind == "traffic" and state is not None:
+        run = cache(lambda: keeping.read_new(source))
+        return Results(
+            "traffic",
+            False,
+            lambda: run().news.incidents,
+            lambda: run().news,
+            lambda: run().delivered(),
+            lambda: run().everything,
+        )
     if source.kind == "traffic":
         judged = cache(lambda: judge_all(source.events(), setup, tally, n_jobs))
         return Results("traffic", False, lambda: judged().incidents, lambda: judged().overview())
@@ -111,7 +136,7 @@ def stream_detections(
             "the input is a table, and the built-in rules need a capture or a connection log; "
             "give a --model from `flowmoth train`"
         )
-    if given := [name for name, value in options.items() if value]:
+    if given := [name for name, value in (options | {"state": state}).items() if value]:
         raise InputError(f"--{given[0]} applies to captures and connection logs, not to a table")
     return Results("table", source.live, lambda: _verdicts(source, detector, n_jobs, tally))
 

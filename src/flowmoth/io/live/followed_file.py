@@ -9,22 +9,24 @@ from typing import BinaryIO, Self
 
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
+from flowmoth.io.live.bookmarks import HEAD_BYTES, TAIL_BYTES, Bookmarks, Cursor
 from flowmoth.io.logs.lines import LineCutter
 from flowmoth.io.sources import CHUNK_BYTES
+from flowmoth.io.text import MAX_LINE_BYTES
 
 WATCH_SECONDS = 0.05
 _MAX_WAITING_FILES = 200
-_TAIL_BYTES = 256
 
 
 class FollowedFile:
-    """The lines written under one path, from the start of the file that is there now.
+    """The lines written under one path, from the bookmark of the file that is there now.
 
     A thread opens each file that takes the name, so that none is missed while the reader is busy.
     """
 
-    def __init__(self, path: Path, tally: Tally):
+    def __init__(self, path: Path, tally: Tally, bookmarks: Bookmarks):
         self.name = str(path)
+        self._bookmarks = bookmarks
         self._path = path
         self._tally = tally
         try:
@@ -32,11 +34,14 @@ class FollowedFile:
         except OSError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}") from None
         self._newest = os.fstat(self._files[0].fileno())
-        self._position = 0
-        self._tail = b""
-        """The bytes before `_position`. If the file no longer has them, it was written anew."""
+        self.cursor = Cursor()
+        """The end of the last whole line."""
+        self.key: str | None = None
+        """That of the file's bookmark."""
+        self._unfinished = b""
         self._lines = LineCutter(self.name, tally)
         self._at_start = True
+        self.truncations = 0
         self.is_behind = True
         """Whether more could be read at once."""
         self._lock = threading.Lock()
@@ -52,25 +57,53 @@ class FollowedFile:
         self._watcher.join()
         for file in self._files:
             file.close()
+        self._lines.cut(self._unfinished)
         self._lines.abandon()
 
-    def read(self) -> tuple[bytes, bool]:
-        """At most one chunk of whole lines, and whether they are the first of a file."""
+    def find_bookmark(self) -> None:
+        """Skip what was read of this file before, perhaps under another name."""
+        if self.cursor.position:
+            return
+        head = self._bytes_at(0, HEAD_BYTES)
+        for bookmark in self._bookmarks.in_file(head):
+            start = max(bookmark.position - TAIL_BYTES, 0)
+            tail = self._bytes_at(start, bookmark.position - start)
+            if bookmark.status != "unwanted" and (cursor := Cursor.at(bookmark, head, tail)):
+                self.cursor, self.key, self._unfinished = cursor, bookmark.key, b""
+                return
+
+    def read(self) -> tuple[bytes, Cursor | None]:
+        """At most one chunk of whole lines and, if they are a file's first, where they begin."""
         self._look()
-        try:
-            superseded, data = self._is_superseded(), self._next_bytes()
-        except OSError as error:
-            raise InputError(f"{self.name} cannot be read: {error.strerror}") from None
-        truncated, first = data is None, self._at_start
-        self.is_behind = truncated or superseded or len(data or b"") == CHUNK_BYTES
+        self.find_bookmark()
+        superseded, data = self._is_superseded(), self._next_bytes()
+        start = self.cursor if self._at_start else None
+        self.is_behind = data is None or superseded or len(data) == CHUNK_BYTES
         if data or not self.is_behind:
-            lines = self._lines.cut(data or b"")
-            self._at_start = first and not lines.strip()
-            return lines, first
-        if not truncated:
+            lines = self._whole_lines(data or b"")
+            self._at_start &= not lines.strip()
+            return lines, start
+        if data is None:
+            # The rest of its last line is in the copy that was made of it, if there is one.
+            lines, self.truncations = b"", self.truncations + 1
+        else:
+            lines = self._lines.cut(self._unfinished) + self._lines.finish()
+            self._move(self._unfinished, "rotated")
             self._files.popleft().close()
-        self._position, self._tail, self._at_start = 0, b"", True
-        return self._lines.finish(), first
+        self.cursor, self.key, self._unfinished, self._at_start = Cursor(), None, b"", True
+        return lines, start
+
+    def _whole_lines(self, new: bytes) -> bytes:
+        data = self._unfinished + new
+        end = data.rfind(b"\n") + 1 or (len(data) if len(data) > MAX_LINE_BYTES else 0)
+        self._unfinished = data[end:]
+        if end:
+            self._move(data[:end], "reading")
+        return self._lines.cut(data[:end])
+
+    def _move(self, lines: bytes, status: str) -> None:
+        self.cursor = self.cursor.after_lines(lines)
+        self.key = self._bookmarks.put(self.cursor.bookmark(status), self.key)
 
     def _is_superseded(self) -> bool:
         """A writer keeps to its old file until it is told of the new one, which then fills."""
@@ -78,15 +111,18 @@ class FollowedFile:
             return any(os.fstat(file.fileno()).st_size for file in islice(self._files, 1, None))
 
     def _next_bytes(self) -> bytes | None:
-        """None if the file was truncated."""
-        file = self._files[0]
-        file.seek(self._position - len(self._tail))
-        data = file.read(len(self._tail) + CHUNK_BYTES)
-        if not data.startswith(self._tail):
-            return None
-        new, self._tail = data[len(self._tail) :], data[-_TAIL_BYTES:]
-        self._position += len(new)
-        return new
+        """None if the file no longer has the bytes that were read last: it was written anew."""
+        tail = (self.cursor.tail + self._unfinished)[-TAIL_BYTES:]
+        position = self.cursor.position + len(self._unfinished)
+        data = self._bytes_at(position - len(tail), len(tail) + CHUNK_BYTES)
+        return data[len(tail) :] if data.startswith(tail) else None
+
+    def _bytes_at(self, position: int, size: int) -> bytes:
+        try:
+            self._files[0].seek(position)
+            return self._files[0].read(size)
+        except OSError as error:
+            raise InputError(f"{self.name} cannot be read: {error.strerror}") from None
 
     def _watch(self) -> None:
         while not self._closed.wait(WATCH_SECONDS):

@@ -7,11 +7,12 @@ a retry stays whole.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
-from flowmoth.core.events import Events, Log
+from flowmoth.core.events import LOG_SCHEMAS, Events, Log
 from flowmoth.core.tally import Tally
 from flowmoth.io.ordering.interleaving import NAMING_LOGS, SOURCE
 
@@ -48,6 +49,28 @@ class Copies:
         self._seen: dict[Log, _Memory] = defaultdict(lambda: _Memory(remembered_rows))
         self._same_clock: set[tuple[int, int]] = set()
         self._same_link: set[tuple[int, int]] = set()
+
+    def remembered(self) -> dict[Log, list[pl.DataFrame]]:
+        """What `recall` takes after a restart. Only the last block of a log ever changes."""
+        return {log: [block for block, _ in seen.blocks] for log, seen in self._seen.items()}
+
+    def recall(self, log: Log, blocks: Sequence[pl.DataFrame]) -> None:
+        """Blocks in the layout of another release are of no use, and are passed over."""
+        nothing = _fingerprints(log, pl.DataFrame(schema=LOG_SCHEMAS[log]))
+        for block in blocks:
+            if block.schema == nothing.with_columns(kept=True).schema:
+                self._seen[log].add(block)
+
+    def forget(self, before: float) -> None:
+        for seen in self._seen.values():
+            seen.blocks = [(block, latest) for block, latest in seen.blocks if latest >= before]
+
+    def unused_source(self) -> int:
+        """A `SOURCE` above any that is remembered."""
+        blocks = (block for blocks in self.remembered().values() for block in blocks)
+        return max(
+            (int(block[SOURCE].to_numpy().max(initial=0)) + 1 for block in blocks), default=0
+        )
 
     def originals(self, events: Events) -> Events:
         # Names first: of a connection's copies, the one whose uid has a name is kept.
@@ -216,7 +239,7 @@ class _Memory:
 
     def __init__(self, most_rows: int):
         self._most_rows = most_rows
-        self._blocks: list[tuple[pl.DataFrame, float]] = []
+        self.blocks: list[tuple[pl.DataFrame, float]] = []
         """Each with its latest time."""
         self._prints = pl.DataFrame()
 
@@ -226,13 +249,13 @@ class _Memory:
         return dict(self._prints[SOURCE].value_counts().rows())
 
     def recent(self) -> list[pl.DataFrame]:
-        return [block for block, _ in self._blocks[-4:]]
+        return [block for block, _ in self.blocks[-4:]]
 
     def alike(self, prints: pl.DataFrame) -> list[pl.DataFrame]:
         """The remembered records that may be in a burst with one of these."""
         self._prints = prints
         found, times = [], prints["ts"].to_numpy()
-        for block, latest in self._blocks:
+        for block, latest in self.blocks:
             early = times <= latest + CLOCK_SECONDS
             if not early.any():
                 continue
@@ -245,8 +268,8 @@ class _Memory:
         return found
 
     def add(self, prints: pl.DataFrame) -> None:
-        if self._blocks and self._blocks[-1][0].height < _BLOCK_ROWS:
-            prints = pl.concat([self._blocks.pop()[0], prints], rechunk=True)
-        self._blocks.append((prints, float(prints["ts"].to_numpy().max(initial=-np.inf))))
-        while sum(block.height for block, _ in self._blocks[1:]) >= self._most_rows:
-            del self._blocks[0]
+        if self.blocks and self.blocks[-1][0].height < _BLOCK_ROWS:
+            prints = pl.concat([self.blocks.pop()[0], prints], rechunk=True)
+        self.blocks.append((prints, float(prints["ts"].to_numpy().max(initial=-np.inf))))
+        while sum(block.height for block, _ in self.blocks[1:]) >= self._most_rows:
+            del self.blocks[0]

@@ -1,33 +1,34 @@
-"""Putting live connections in order of their end, without waiting long for any."""
+"""Putting live connections in order of their end for a model, without waiting long for any."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import polars as pl
 
 from flowmoth.core.events import record_times
-from flowmoth.core.schema import CONNECTION_SCHEMA
 from flowmoth.core.tally import Tally
 from flowmoth.io.ordering.external_sort import BATCH_ROWS, Traffic, by_end
+from flowmoth.io.ordering.present import LEAP_SECONDS, LONGEST_LAG, Present
 
-REORDER_SECONDS = 330.0
-"""In the log's own time. Zeek writes a TCP connection after 300 s of silence at the latest."""
 MAX_WAIT_SECONDS = 70.0
-"""In real time. It covers the 60 s after which Zeek writes UDP and ICMP."""
+"""In real time, unless the sensor is seen to lag more. Zeek writes UDP and ICMP after 60 s."""
 QUIET_SECONDS = 5.0
-"""In real time. When nothing has come for this long, nothing more is waited for."""
+"""In real time, beyond the sensor's lag. After this silence, nothing more is waited for."""
 MAX_HELD_ROWS = 400_000
 
-_DAY = 86_400.0
+_WAITED_FOR = 0.99  # the share of connections
+_LAGS_KEPT = 20_000
+_FEWEST_GOING_BACK = 15
 
 
 class ReorderBuffer:
     """Holds connections until those that ended before them should have come.
 
-    A connection that comes later still is passed on with the next ones, and counted.
+    A connection that comes later still is passed on with the next ones, and counted. The clock goes
+    back only when the whole stream does, as when a second sensor's log follows the first.
     """
 
     def __init__(
@@ -40,106 +41,101 @@ class ReorderBuffer:
         self._max_rows = max_rows
         self._seconds = seconds
         self._held: list[tuple[pl.DataFrame, np.ndarray]] = []
-        self._count = 0
         self._clock = -math.inf
-        self._present = _Present()
+        self._present = Present()
         self._last_arrival = seconds()
         self._arrivals: deque[tuple[float, float]] = deque()
         """When connections came, and the log's present at that moment."""
+        self._lags = np.zeros(1)
+        """By how much recent connections trailed those that came before them."""
+        self._usual_lag = 0.0
+
+    def held(self) -> pl.DataFrame | None:
+        return pl.concat(frame for frame, _ in self._held) if self._held else None
 
     def push(self, connections: pl.DataFrame) -> Traffic:
         """Take connections in. While a backlog is read, only a full buffer lets any out."""
         if connections.is_empty():
-            return iter(())
-        ends, now = record_times(connections), self._seconds()
-        late = np.count_nonzero(ends < self._clock)
-        self._tally.add("late", "connections that came after later ones were scored", int(late))
-        self._present.see(ends, now)
+            return
+        ends, before = record_times(connections), self._present.time
+        self._present.see(ends)
+        self._measure_lags(ends, before)
         self._held.append((connections, ends))
-        self._count += len(ends)
-        self._last_arrival = now
-        self._arrivals.append((now, self._present.time))
-        if self._count <= self._max_rows:
-            return iter(())
-        held = np.concatenate([ends for _, ends in self._held])
-        surplus = self._count - self._max_rows * 3 // 4
-        limit = float(np.partition(held, surplus - 1)[surplus - 1])
-        return self._release(_after(limit) if limit == held.min() else limit)
+        self._last_arrival = self._seconds()
+        if self._present.time < before:
+            self._arrivals.clear()
+        self._arrivals.append((self._last_arrival, self._present.time))
+        if self._has_gone_back():
+            yield from self._go_back()
+        if sum(len(ends) for _, ends in self._held) > self._max_rows:
+            held = self._ends()
+            surplus = len(held) - self._max_rows * 3 // 4
+            limit = float(np.partition(held, surplus - 1)[surplus - 1])
+            yield from self._release(_after(limit) if limit == held.min() else limit)
 
     def tick(self) -> Traffic:
         """Let out what is due, now that all there is to read has been read."""
-        now = self._seconds()
-        silence = now - self._last_arrival
-        due = self._present.time - REORDER_SECONDS
-        while self._arrivals and now - self._arrivals[0][0] >= MAX_WAIT_SECONDS:
+        now, patience = self._seconds(), self._usual_lag + QUIET_SECONDS
+        due = self._present.time - LONGEST_LAG
+        while self._arrivals and now - self._arrivals[0][0] >= max(MAX_WAIT_SECONDS, patience):
             due = max(due, _after(self._arrivals.popleft()[1]))
-        if silence >= QUIET_SECONDS:
-            # Time goes on, so that incidents close, but stays behind what may yet be written.
-            self._present.settle(self._last_arrival)
-            present = self._present.time
-            due = max(due, _after(present), present + silence - REORDER_SECONDS)
-        return self._release(due)
+        if now - self._last_arrival >= patience:
+            self._present.settle()
+            due = max(due, _after(self._present.time))
+        # Connections from long ago may be the first of a stream that goes back.
+        doubt = self._present.is_in_doubt
+        return self._release(due, self._clock - LONGEST_LAG if doubt else -math.inf)
 
     def flush(self) -> Traffic:
         """All that is held, at the end of the input."""
-        if not self._held:
-            return iter(())
-        return self._release(_after(max(float(ends.max()) for _, ends in self._held)))
+        latest = max((float(ends.max()) for _, ends in self._held), default=-math.inf)
+        return self._release(_after(latest))
 
-    def _release(self, due: float) -> Traffic:
-        """The connections that ended before `due`, or before the clock if that is later."""
+    def _has_gone_back(self) -> bool:
+        """A sensor that clears its table also writes many old connections, but of one moment."""
+        ends = self._ends()
+        is_old = ends < self._clock - LONGEST_LAG
+        old = ends[is_old]
+        if len(old) < _FEWEST_GOING_BACK or is_old[is_old.argmax() :].mean() < 0.5:
+            return False
+        spread = float(np.quantile(old, 0.9) - np.quantile(old, 0.1))
+        return spread >= LEAP_SECONDS or len(old) > self._max_rows // 4
+
+    def _go_back(self) -> Iterator[tuple[pl.DataFrame, float]]:
+        """What came before the turn is let out first."""
+        rows, ends = pl.concat(frame for frame, _ in self._held), self._ends()
+        turn = int(np.argmax(ends < self._clock - LONGEST_LAG))
+        self._held = [(rows[:turn], ends[:turn])] if turn else []
+        yield from self.flush()
+        self._held, self._clock = [(rows[turn:], ends[turn:])], -math.inf
+        self._present = Present()
+        self._present.see(ends[turn:])
+        self._arrivals = deque([(self._last_arrival, self._present.time)])
+
+    def _ends(self) -> np.ndarray:
+        return np.concatenate([ends for _, ends in self._held])
+
+    def _measure_lags(self, ends: np.ndarray, before: float) -> None:
+        believed = ends[ends <= self._present.time]
+        lags = np.maximum(np.maximum.accumulate(believed), before) - believed
+        self._lags = np.concatenate([self._lags, lags[lags <= LONGEST_LAG]])[-_LAGS_KEPT:]
+        self._usual_lag = float(np.quantile(self._lags, _WAITED_FOR, method="higher"))
+
+    def _release(self, due: float, since: float = -math.inf) -> Traffic:
+        """The connections from `since` on that ended before `due`, or before a later clock."""
         before, self._clock = self._clock, max(self._clock, due)
         ready, waiting = [], []
         for frame, ends in self._held:
-            early = ends < self._clock
+            early = (ends < self._clock) & (ends >= since)
             if early.any():
+                late = int(np.count_nonzero(ends[early] < before))
+                self._tally.add("late", "connections that came after later ones were scored", late)
                 ready.append(frame.filter(early))
                 frame, ends = frame.filter(~early), ends[~early]
             if len(ends):
                 waiting.append((frame, ends))
         self._held = waiting
-        self._count = sum(len(ends) for _, ends in waiting)
-        if ready:
-            return _in_batches(by_end(ready), before, self._clock)
-        moved = self._clock > before and self._clock >= 0
-        return iter([(pl.DataFrame(schema=CONNECTION_SCHEMA), self._clock)] if moved else [])
-
-
-class _Present:
-    """The time that a log has reached, by the stamps that can be believed."""
-
-    def __init__(self) -> None:
-        self.time = -math.inf
-        self._since = 0.0
-        self._last_two = np.full(2, -math.inf)
-
-    def see(self, ends: np.ndarray, now: float) -> None:
-        """A leap ahead counts once three records in a row make it, or real time explains it."""
-        tomorrow = time.time() + _DAY
-        if -math.inf < self.time < tomorrow:
-            ends = ends[ends < tomorrow]
-        series = np.concatenate([self._last_two, ends])
-        self._last_two = series[-2:].copy()
-        agreed = np.minimum(np.minimum(series[:-2], series[1:-1]), ends).max(initial=self.time)
-        explained = series[series <= self.time + (now - self._since) + REORDER_SECONDS]
-        self._move(_reached(explained.max(initial=agreed), series), now)
-
-    def settle(self, last_arrival: float) -> None:
-        """Believe the earlier of the only one or two records of a log that has gone quiet."""
-        seen = self._last_two[np.isfinite(self._last_two)]
-        if self.time == -math.inf and seen.min(initial=math.inf) < time.time() + _DAY:
-            self._move(_reached(seen.min(), seen), last_arrival)
-
-    def _move(self, moment: float, now: float) -> None:
-        if moment > self.time:
-            self.time, self._since = moment, now
-
-
-def _reached(start: float, ends: np.ndarray) -> float:
-    """The latest of `ends` that can be reached from `start` without a leap."""
-    steps = np.concatenate([[start], np.sort(ends[ends > start])])
-    leaps = np.flatnonzero(np.diff(steps) > REORDER_SECONDS)
-    return float(steps[leaps[0] if len(leaps) else -1])
+        return _in_batches(by_end(ready), before, self._clock) if ready else iter(())
 
 
 def _after(moment: float) -> float:

@@ -1,0 +1,64 @@
+"""`flowmoth dismiss`."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flowmoth.cli import options, site_options
+
+if TYPE_CHECKING:
+    from flowmoth.cli.job import Job
+    from flowmoth.state.dismissals import Dismissal
+
+_PEERS_NAMED = 3
+
+
+def dismiss(
+    id: Annotated[str, typer.Argument(metavar="ID", help="The id of an incident.")],
+    state: site_options.StoredState = None,
+    note: Annotated[
+        str, typer.Option("--note", metavar="TEXT", help="Why, for whoever reads it later.")
+    ] = "",
+    undo: Annotated[bool, typer.Option("--undo", help="Report it again.")] = False,
+    site: Annotated[Path | None, site_options.site_option(["state"])] = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Silence an incident's behaviour, for its host toward its peer only.
+
+    \b
+    Examples:
+      flowmoth dismiss 3f2a9c1be07d --state /var/lib/flowmoth --note "backup agent"
+      flowmoth dismiss 3f2a9c1be07d --state /var/lib/flowmoth --undo
+    """
+    from flowmoth.cli.job import running
+
+    with running(quiet=quiet) as job:
+        from flowmoth.workflows import dismiss as workflow
+
+        dismissal = workflow.dismiss(id, state, note=note, undo=undo)
+        job.say(f"{'Reported again' if undo else 'No longer reported'}: {_subject(dismissal)}.")
+
+
+def print_dismissals(job: "Job", dismissals: Sequence["Dismissal"], as_json: bool) -> None:
+    from flowmoth.core.units import counted
+    from flowmoth.report.json_output import json_line
+    from flowmoth.report.terminal import table
+
+    if as_json:
+        job.write(b"".join(json_line(one.to_dict()) for one in dismissals))
+    elif dismissals:
+        rows = (
+            (one.id, f"{datetime.fromtimestamp(one.time, UTC):%Y-%m-%d}", _subject(one), one.note)
+            for one in dismissals
+        )
+        job.show(table(("id", "dismissed", "behaviour", "note"), rows))
+    job.say(counted(len(dismissals), "dismissal"))
+
+
+def _subject(dismissal: "Dismissal") -> str:
+    peers, others = dismissal.peers[:_PEERS_NAMED], len(dismissal.peers) - _PEERS_NAMED
+    more = f" and {others:,} others" if others > 0 else ""
+    return f"{dismissal.family} of {dismissal.host} with {', '.join(peers)}{more}"

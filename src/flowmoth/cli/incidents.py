@@ -1,0 +1,58 @@
+"""`flowmoth incidents`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from flowmoth.cli import options, site_options
+
+
+def incidents(
+    state: site_options.StoredState = None,
+    host: Annotated[
+        str | None,
+        typer.Option("--host", metavar="ADDRESS", help="Only those of this address or network."),
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            "--since", metavar="TIME", help="Only those not over by then: 2024-03-04T12:00, or 24h."
+        ),
+    ] = None,
+    dismissed: Annotated[
+        bool, typer.Option("--dismissed", help="List the dismissals, with their notes.")
+    ] = False,
+    site: Annotated[Path | None, site_options.site_option(["state"])] = None,
+    by: site_options.By = None,
+    report: options.Report = None,
+    output_format: Annotated[
+        Literal["text", "json", "eve", "ecs"],
+        typer.Option("--format", help="Text, JSON lines, Suricata EVE or Elastic ECS."),
+    ] = "text",
+    quiet: options.Quiet = False,
+) -> None:
+    """List the incidents that a state holds, also while its service runs.
+
+    \b
+    Examples:
+      flowmoth incidents --state /var/lib/flowmoth --since 24h
+      flowmoth incidents --host 10.0.1.50 --report host.html
+    """
+    from flowmoth.cli.job import running
+
+    if dismissed and (host or since or by or report or output_format not in ("text", "json")):
+        raise typer.BadParameter("--dismissed lists all dismissals, as text or JSON")
+    with running(reads=[site], writes=[report], quiet=quiet) as job:
+        from flowmoth.cli.dismiss import print_dismissals
+        from flowmoth.cli.findings import Printer
+        from flowmoth.state.place import named_or_only_folder
+        from flowmoth.workflows.dismiss import dismissals
+        from flowmoth.workflows.incidents import stored_overview
+
+        folder = named_or_only_folder(state)
+        if dismissed:
+            print_dismissals(job, dismissals(folder), as_json=output_format == "json")
+            return
+        printer = Printer(job, output_format, report, [("State", str(folder))], None, by)
+        printer.print_overview(stored_overview(folder, host, since, job.tally))

@@ -1,0 +1,50 @@
+"""Reading only what is new in files, from one run to the next."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from flowmoth.core.events import Events
+from flowmoth.core.parallel import read_ahead
+from flowmoth.errors import InputError
+from flowmoth.io.file_streams import Reading
+from flowmoth.io.live.bookmarks import Bookmarks
+from flowmoth.io.live.unread import Unread, stamp_of
+from flowmoth.io.ordering.copies import Copies
+from flowmoth.io.ordering.interleaving import SOURCE, interleaved
+from flowmoth.io.sources import Source
+from flowmoth.io.traffic import account_for, count_made
+
+
+def read_new(
+    sources: Sequence[Source], bookmarks: Bookmarks, copies: Copies, reading: Reading
+) -> Iterator[Events]:
+    """The records after the bookmarks, interleaved by time. The bookmarks move at the end."""
+    found, tally, first_run = 0, reading.tally, not bookmarks
+    unread = list(_unread(sources, bookmarks, reading))
+    wanted = [source for source in unread if not source.is_empty]
+    tally.add("skipped", "files that were read before", len(unread) - len(wanted))
+    # These files must not pass for those of earlier runs, which the copy filter remembers.
+    renumbered = pl.col(SOURCE) + copies.unused_source()
+    for step in read_ahead(interleaved(reading.streams(wanted))):
+        frames = {log: frame.with_columns(renumbered) for log, frame in step.logs()}
+        events = copies.originals(Events.of(frames, step.clock))
+        found += count_made(events, tally)
+        yield events
+    name = sources[0].name if len(sources) == 1 else "the input"
+    account_for(name, found or not first_run, reading)
+    for source in unread:
+        bookmarks.put(source.bookmark(), source.earlier.key if source.earlier else None)
+        tally.add("skipped", "records that were still being written", source.is_cut)
+    bookmarks.expire()
+
+
+def _unread(sources: Sequence[Source], bookmarks: Bookmarks, reading: Reading) -> Iterator[Unread]:
+    for source in sources:
+        try:
+            if bookmarks.is_unchanged(stamp_of(source)):
+                reading.tally.add("skipped", "files that were read before")
+            else:
+                yield Unread(source, bookmarks)
+        except InputError as error:
+            reading.problems.append(error)

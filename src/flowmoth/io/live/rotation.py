@@ -1,0 +1,56 @@
+"""Where a log's earlier files go: beside it, or into Zeek's folders for each day."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from flowmoth.io.sources import CLUTTER
+
+_SUFFIX = re.compile(r"[._-]+\d|\.\w+\.")  # a number, a date, or a second extension
+_DAY_FOLDER = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def live_name(name: str) -> str:
+    """The name that a file had while it was being written: conn.log for conn.12:00-13:00.log.gz."""
+    if not _SUFFIX.search(name):
+        return name
+    extension = re.search(r"\.(log|json|csv|binetflow)\b", name)
+    return re.split(r"[._-]+\d|\.", name)[0] + (extension[0] if extension else "")
+
+
+def is_rotated_from(name: str, live: str) -> bool:
+    """Zeek's archiver ends every name in .log, so the extension does not count."""
+    whole, stem = re.escape(live), re.escape(Path(live).stem)
+    return bool(re.match(rf"{whole}[._-]|{stem}[._-]+\d{{4}}|{stem}\.\d", name))
+
+
+def files_in(folder: Path, changed_since: float = 0.0) -> Iterator[Path]:
+    """By the time of change, which a rename sets and no copy preserves."""
+    for entry in _entries(folder):
+        with suppress(OSError):
+            if entry.is_file() and (not changed_since or entry.stat().st_ctime >= changed_since):
+                yield Path(entry.path)
+
+
+def archive_folders(folder: Path, changed_since: float) -> Iterator[Path]:
+    """The folders in this one, and those beside it that are named for a day.
+
+    Zeek's `current` is a link into its spool, so what is beside it goes by the path as given.
+    """
+    folder = Path(os.path.abspath(folder))  # noqa: PTH100 (must not resolve links)
+    beside = [] if _DAY_FOLDER.fullmatch(folder.name) else _entries(folder.parent)
+    days = (entry for entry in beside if _DAY_FOLDER.fullmatch(entry.name))
+    own = (one for one in _entries(folder) if re.match(r"\d{4}-|archive|old|rotated", one.name))
+    for entry in (*own, *days):
+        with suppress(OSError):
+            if entry.is_dir() and entry.stat().st_ctime >= changed_since:
+                yield Path(entry.path)
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        found = (entry for entry in entries if not entry.name.startswith(CLUTTER))
+        return sorted(found, key=lambda entry: entry.name)
+    return []

@@ -1,0 +1,69 @@
+"""One run from cron: read what is new, and judge it with the days before."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Tally
+from flowmoth.core.units import counted, span_text
+from flowmoth.incidents.overview import Overview
+from flowmoth.io.file_streams import Reading
+from flowmoth.io.live.new_files import read_new
+from flowmoth.io.ordering.external_sort import sort_events
+from flowmoth.pipeline.inputs import Inputs
+from flowmoth.pipeline.long_watch import LongWatch
+from flowmoth.pipeline.reader_memory import ReaderMemory
+from flowmoth.pipeline.setup import Setup
+from flowmoth.pipeline.watch import needs_exact_order
+from flowmoth.state.database import Database
+from flowmoth.state.folder import State
+from flowmoth.state.listing import ranked, standing_incidents
+
+_SHORTEST_GAP = 3600.0
+
+
+@dataclass(frozen=True)
+class Increment:
+    news: Overview
+    everything: Overview
+    """All that the state holds."""
+    folder: Path
+    last_event: int
+
+    def delivered(self) -> None:
+        """Until this is said, each later run reports these incidents again."""
+        with Database(self.folder) as database:
+            database.delivered(self.last_event)
+
+
+def judge_increment(
+    source: Inputs, state: State, setup: Setup, tally: Tally, n_jobs: int | None = None
+) -> Increment:
+    """The incidents that are new or have changed, each once.
+
+    There is one commit, so a run that is cut short leaves the state as it found it.
+    """
+    watch, memory = LongWatch(state, setup, tally, n_jobs), ReaderMemory(state, tally)
+    if source.files:
+        reading = Reading(ReadOptions(), tally)
+        stream = read_new(source.files, memory.bookmarks, memory.copies, reading)
+        stream = sort_events(stream) if needs_exact_order(setup) else stream
+    else:
+        stream = source.events()
+    stopped_at, went_on_at = watch.present.time, math.inf
+    for events in stream:
+        watch.flag(watch.roll_up(events))
+        starts = events.conn["ts"].to_numpy()
+        went_on_at = min(went_on_at, starts[starts > stopped_at].min(initial=math.inf))
+    if _SHORTEST_GAP < went_on_at - stopped_at < math.inf and watch.present.time >= went_on_at:
+        tally.warn(f"no connection began {span_text(stopped_at, went_on_at)}: is a log missing?")
+    watch.finish(growth_is_news=True)
+    watch.commit(*memory.to_commit(watch.progress.horizon))
+    outbox = state.database.outbox()
+    news = {event.id: event for _, event in outbox}
+    standing = standing_incidents(state.database, tally)
+    if others := sum(one.id not in news for one in standing):
+        tally.note(f"not shown, as unchanged: {counted(others, 'incident')}")
+    overviews = watch.overview(ranked(news.values())), watch.overview(standing)
+    return Increment(*overviews, state.folder, outbox[-1][0] if outbox else 0)

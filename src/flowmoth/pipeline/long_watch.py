@@ -1,0 +1,200 @@
+"""A watch that goes on for months: it prunes its rollups, and keeps its ledger in a state."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from flowmoth.core.events import Events, record_times
+from flowmoth.core.tally import Tally
+from flowmoth.features.names.claims import CLAIM_SCHEMA
+from flowmoth.features.rollups.store import RollupStore, Segment
+from flowmoth.incidents.incident import Incident
+from flowmoth.incidents.ledger import Entry, Ledger
+from flowmoth.incidents.overview import Overview
+from flowmoth.incidents.stories import tell_stories
+from flowmoth.incidents.summary import MAX_INCIDENTS, summarise
+from flowmoth.io.ordering.present import Present
+from flowmoth.pipeline.judgement import Judgement
+from flowmoth.pipeline.setup import Setup
+from flowmoth.pipeline.watch import Watch
+from flowmoth.state.database import writing
+from flowmoth.state.dismissals import Dismissals
+from flowmoth.state.files import SUBFOLDER, compact, conformed
+from flowmoth.state.folder import Frames, Records, State
+from flowmoth.state.horizon import DAY, horizon
+from flowmoth.state.listing import stored_period, stored_progress
+from flowmoth.state.retired import Retired
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The rollups at one moment. Their files never change, so another thread may judge them."""
+
+    segments: Sequence[Segment]
+    present: float
+    new_since: float
+    """The earliest end among the records that no full judgement has seen."""
+    known: frozenset[str]
+    """The ids in the ledger at that moment."""
+
+
+class LongWatch:
+    """Events join the outbox at `commit`, together with all that led to them."""
+
+    def __init__(self, state: State, setup: Setup, tally: Tally, n_jobs: int | None = None) -> None:
+        self.state, self.watch = state, Watch(setup, tally, state.store, n_jobs)
+        self._setup, self._tally = setup, tally
+        self.progress = stored_progress(state.database)
+        self.present = Present(self.progress.present)
+        self.ledger = Ledger(state.records("entry", Entry).values())
+        self.events: list[Incident] = []
+        self._retired = Retired(next(iter(state.frames["retired"]), None))
+        for pending in state.frames["claims"]:
+            self.watch.claims.pending = conformed(pending, CLAIM_SCHEMA)
+        self._finished: list[Entry] = []
+        self._dismissals = Dismissals()
+        self._unjudged_since, self._being_judged_since = self.progress.unjudged_since, math.inf
+        self._has_connections = False
+        self._last: Judgement | None = None
+
+    @property
+    def has_unjudged(self) -> bool:
+        return min(self._unjudged_since, self._being_judged_since) < math.inf
+
+    def roll_up(self, events: Events) -> Events:
+        """As `Watch.roll_up`. Connections tell the time where there are any."""
+        self._has_connections |= bool(events.conn.height)
+        times = {log: record_times(frame) for log, frame in events.logs()}
+        self._unjudged_since = min(
+            [self._unjudged_since, *(float(t.min()) for t in times.values())]
+        )
+        if times and not self._has_connections:
+            self.present.see(max(times.values(), key=len))
+        elif "conn" in times:
+            self.present.see(times["conn"])
+        with writing(self.state.folder):
+            return self.watch.roll_up(events)
+
+    def flag(self, named: Events) -> None:
+        if named.conn.height:
+            first = float(np.min(record_times(named.conn)))
+            self._unjudged_since = min(self._unjudged_since, first)
+        self.watch.flag(named)
+
+    def dismissals_changed(self) -> bool:
+        before, self._dismissals = self._dismissals, Dismissals(self.state.database.dismissals())
+        self.ledger.is_dismissed = self._dismissals.covers
+        return before.all != self._dismissals.all
+
+    def snapshot(self) -> Snapshot:
+        """For a full judgement, which `conclude` must follow."""
+        since = self._being_judged_since = min(self._unjudged_since, self._being_judged_since)
+        self._unjudged_since = math.inf
+        return Snapshot(self._segments(), self.present.time, since, frozenset(self.ledger.entries))
+
+    def judge(self, snapshot: Snapshot) -> Judgement:
+        """It changes nothing that the watch uses, so it may run beside it."""
+        began = time.monotonic()
+        judgement = self._judged(self._store_of(snapshot.segments))
+        self.progress = replace(self.progress, judging_seconds=time.monotonic() - began)
+        return judgement
+
+    def judge_latest(self, since: float, new_since: float) -> None:
+        """Judge only the traffic `since` a time, and announce what began after `new_since`."""
+        store = self._store_of([one for one in self._segments() if one.end >= since])
+        with writing(self.state.folder):
+            store.forget(since)
+        self.dismissals_changed()
+        grouped = self._dismissals.applied(self._judged(store).grouped)
+        found = summarise(grouped, self._setup.behaviours)
+        self.events += self.ledger.announce([one for one in found if one.start >= new_since])
+
+    def finish(self, *, growth_is_news: bool = False) -> None:
+        """The last judgement of a run, which also goes into its tally."""
+        snapshot = self.snapshot()
+        self.conclude(snapshot, self.watch.judge(), snapshot.present, growth_is_news)
+
+    def conclude(
+        self, snapshot: Snapshot, judgement: Judgement, clock: float, growth_is_news: bool = False
+    ) -> None:
+        """Enter a full judgement in the ledger, and prune the traffic that it no longer needs."""
+        self.dismissals_changed()
+        grouped = self._without_artefacts(self._retired.joined(judgement.grouped), snapshot)
+        found = summarise(self._dismissals.applied(grouped), self._setup.behaviours)
+        if len(found) >= MAX_INCIDENTS:
+            self._tally.lose(
+                f"there are over {MAX_INCIDENTS:,} incidents, and the lowest are left out"
+            )
+        # These stand although this judgement cannot see them: too old for it, or too new.
+        unseen = self._retired.ids | (self.ledger.entries.keys() - snapshot.known)
+        unseen -= {one.id for one in found}
+        found += (entry.incident for key, entry in self.ledger.entries.items() if key in unseen)
+        self.events += self.ledger.update(found, clock, growth_is_news=growth_is_news)
+        self._last, self._being_judged_since = judgement, math.inf
+        if judgement.period:
+            times = (*self.progress.period, *judgement.period)
+            self.progress = replace(self.progress, period=(min(times), max(times)))
+        with writing(self.state.folder):
+            self._prune(snapshot, grouped)
+            compact(self.state.store)
+
+    def commit(self, records: Records, frames: Frames) -> None:
+        """The `records` and `frames` are the reader's."""
+        unjudged = min(self._unjudged_since, self._being_judged_since)
+        progress = replace(self.progress, present=self.present.time, unjudged_since=unjudged)
+        records = {**records, "entry": self.ledger.entries, "progress": {"": progress}}
+        if self.state.is_durable:
+            frames = {
+                **frames,
+                "claims": [self.watch.claims.pending],
+                "retired": [self._retired.rows],
+            }
+        in_use = self._being_judged_since < math.inf
+        self.state.commit(records, frames, self.events, self._finished, sweep=not in_use)
+        self.events, self._finished = [], []
+
+    def overview(self, incidents: Sequence[Incident]) -> Overview:
+        """Of these incidents, with the leads of the last judgement."""
+        leads = self._last.overview(()).leads if self._last else ()
+        stories = tell_stories([one for one in incidents if not one.withdrawn])
+        return Overview(tuple(incidents), tuple(stories), leads, stored_period(self.state.database))
+
+    def _segments(self) -> tuple[Segment, ...]:
+        with writing(self.state.folder):
+            self.state.store.flush()
+        return tuple(self.state.store.segments)
+
+    def _store_of(self, segments: Sequence[Segment]) -> RollupStore:
+        return RollupStore(self.state.folder / SUBFOLDER, segments)
+
+    def _judged(self, store: RollupStore) -> Judgement:
+        return Watch(self._setup, self._tally, store).judge(last=False)
+
+    def _without_artefacts(self, grouped: pl.DataFrame, snapshot: Snapshot) -> pl.DataFrame:
+        """Old traffic may look odd once its names and its past are pruned. It was judged before."""
+        limit = min(self.progress.horizon + DAY, snapshot.new_since)
+        is_known = pl.col("id").is_in([*self.ledger.entries, *self._retired.ids])
+        return grouped.filter(is_known | (pl.col("end").max().over("id") >= limit))
+
+    def _prune(self, snapshot: Snapshot, grouped: pl.DataFrame) -> None:
+        """Only what this judgement has seen, so that a record that comes late is judged too."""
+        before = horizon(snapshot.segments, snapshot.present)
+        if before == -math.inf or self.progress.horizon == before <= snapshot.new_since:
+            return
+        self._retired.retire(grouped, before)
+        judged, store = self._store_of(snapshot.segments), self.state.store
+        judged.forget(before)
+        seen = {segment.path for segment in snapshot.segments}
+        store.segments = judged.segments + [one for one in store.segments if one.path not in seen]
+        self.progress = replace(self.progress, horizon=before)
+        over = [
+            key
+            for key, entry in self.ledger.entries.items()
+            if entry.incident.status == "closed" and entry.incident.end < before
+        ]
+        self._finished += map(self.ledger.entries.pop, over)
+        self._retired.forget(self._retired.ids - self.ledger.entries.keys())

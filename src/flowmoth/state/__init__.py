@@ -1,0 +1,1 @@
+"""What a watch keeps between runs: a folder of Parquet files and one SQLite database."""
