@@ -72,7 +72,12 @@ def recap_view(
     stories = list(enumerate(overview.stories if by_host else (), 1))[:TOLD_IN_FULL]
     body = [Group(*_story_opening(rank, story)) for rank, story in stories]
     leading = brief_view(list(enumerate(overview.incidents[:TOLD_IN_FULL], 1)))
-    return _framed(overview, tally, f"{title(overview)} in all", [*body, leading])
+    return _framed(
+        overview,
+        tally,
+        f"{title(overview)} in all",
+        [*body, Group(text("The highest incidents", "dim"), leading)],
+    )
 
 
 def opening(headline: str, period: tuple[float, float] | None) -> RenderableType:

@@ -8,7 +8,7 @@ const LINKS_PAGE = 6;
 function stepView(item, host, open) {
   const [, family, parties, start, , score] = item.cells;
   const others = parties.startsWith(`${host} →`) ? parties.slice(host.length + 1) : parties;
-  const what = make("span", "what", familyLabel(family), " ", make("span", "", others), " ", make("small", "", `score ${score}`));
+  const what = make("span", "what", make("small", "", `score ${score}`), familyLabel(family), " ", make("span", "", others));
   const said = make("small", "", item.reasons[0]?.[0] ?? "");
   const when = make("div", "when", spanView(item), make("small", "", start));
   when.style.setProperty("--start", `${placeInTime(item.span[0])}%`);
@@ -44,11 +44,16 @@ function linksView(links) {
   return make("div", "links", make("span", "label", "Linked"), make("div", "", list, more));
 }
 
+// A line would otherwise break at a date's hyphens.
+function withWholeDates(text) {
+  return text.split(/(\d{4}-\d\d-\d\d)/).map((part, at) => (at % 2 ? make("time", "", part) : part));
+}
+
 function hostView({ host, own }, place) {
   const head = make(
     "summary", "",
     make("span", "rank", host.rank), make("h2", "", host.host), make("small", "", host.since),
-    make("span", "score", make("small", "", "score "), host.score), make("p", "", host.summary),
+    make("span", "score", make("small", "", "score "), host.score), make("p", "", ...withWholeDates(host.summary)),
   );
   const body = () => make("div", "story", stepsView(host, own, place === 0), host.links.length ? linksView(host.links) : "");
   return disclosure("host", head, body, place < HOSTS_OPEN);
