@@ -41,7 +41,12 @@ def summarise(findings: pl.DataFrame, behaviours: Behaviours) -> list[Incident]:
         return []
     extras = findings.group_by("id").agg(
         pl.col("noise", "idle").first(),
-        raised_by=pl.col("raised_by").unique().str.split("\n").explode().unique().sort(),
+        raised_by=pl.col("raised_by")
+        .unique()
+        .str.split("\n")
+        .explode(empty_as_null=False)
+        .unique()
+        .sort(),
     )
     counts = count_groups(findings, "id").join(extras, "id")
     ranked = counts.sort(-pl.col("score"), -pl.col("connections"), "start", "id").head(

@@ -130,7 +130,12 @@ def _listed(lines: pl.Series) -> pl.DataFrame:
     parts = lines.filter(hosts).str.replace(r"^\S+", "").str.splitn("#", 2)
     names = parts.struct.rename_fields(entries.columns).struct.unnest()
     return pl.concat(
-        [entries, names.with_columns(pl.col("entry").str.extract_all(r"\S+")).explode("entry")]
+        [
+            entries,
+            names.with_columns(pl.col("entry").str.extract_all(r"\S+")).explode(
+                "entry", empty_as_null=False
+            ),
+        ]
     )
 
 

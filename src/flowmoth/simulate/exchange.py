@@ -81,7 +81,7 @@ def _side(connections: pl.LazyFrame, side: str) -> pl.LazyFrame:
     return (
         connections.filter(sent > 0)
         .with_columns(index=pl.int_ranges(sent))
-        .explode("index")
+        .explode("index", empty_as_null=False)
         .select(
             "connection",
             start=(pl.col("ts") * 1e6).round().cast(pl.Int64),

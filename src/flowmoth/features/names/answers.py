@@ -13,7 +13,7 @@ def answers_in(lookups: pl.DataFrame, *keep: str) -> pl.DataFrame:
         lookups.lazy()
         .drop_nulls("addresses")
         .select("source", "start", "name", *keep, target=pl.col("addresses").str.split(","))
-        .explode("target")
+        .explode("target", empty_as_null=False)
         .filter(is_address(pl.col("target")), ~pl.col("target").is_in(["0.0.0.0", "::"]))
         .collect()
     )

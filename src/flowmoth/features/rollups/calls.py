@@ -56,7 +56,7 @@ def first_calls(calls: pl.Series) -> pl.Series:
         calls.list.sort()
         .to_frame("call")
         .with_row_index()
-        .explode("call")
+        .explode("call", empty_as_null=False)
         .filter(row.ne_missing(row.shift()) | slot.ne_missing(slot.shift()))
         .group_by(row, maintain_order=True)
         .agg(call.head(MOST_CALLS))["call"]

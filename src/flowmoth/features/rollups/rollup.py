@@ -80,7 +80,9 @@ class Rollup:
         ]
         if self.has_calls:
             calls = pl.col("calls")
-            calls = calls.explode() if rows.schema["calls"].is_nested() else calls
+            calls = (
+                calls.explode(empty_as_null=False) if rows.schema["calls"].is_nested() else calls
+            )
             aggregates += [calls, pl.col("last_start").max(), pl.col("minutes").bitwise_or()]
         return aggregates
 

@@ -46,7 +46,7 @@ def unpack_calls(rows: pl.DataFrame) -> pl.DataFrame:
         rows.lazy()
         .select("subject", "hour", "calls", known_until=gives_out.then(last_kept))
         .with_columns(pl.col("known_until").min().over("subject", "hour"))
-        .explode("calls")
+        .explode("calls", empty_as_null=False)
         .drop_nulls("calls")
         .with_columns(millisecond=millisecond)
         .filter((pl.col("millisecond") / 1000 <= pl.col("known_until") + 0.0005).fill_null(True))

@@ -59,7 +59,7 @@ class AzureParser(LogParser):
         numbers = pl.int_range(self.next_line, self.next_line + len(lines), eager=True)
         self.next_line += len(lines)
         strings = pl.DataFrame({"line": numbers, "text": pl.Series(lines).str.split('"')})
-        tuples = strings.explode("text").with_columns(
+        tuples = strings.explode("text", empty_as_null=False).with_columns(
             fields=pl.col("text").str.count_matches(",", literal=True) + 1
         )
         tuples = tuples.filter(pl.col("fields") > 3)
