@@ -45,6 +45,13 @@ def test_an_opening_or_a_close_may_straddle_reports(parse, reports):
 
 def test_a_report_that_was_exported_twice_counts_once(parse, tally):
     reports = (("...AP.S.", 10), ("...AP..F", 30))
-    flows = (2 * netflow("10.0.0.1:40000", "10.0.0.2:443", *one, size=140) for one in reports)
+    flows = (
+        2 * netflow("10.0.0.1:40000", "10.0.0.2:443", *one, packets=2, size=180) for one in reports
+    )
     assert parse(NFDUMP_HEADER + "".join(flows)).select("orig_bytes").rows() == [(200,)]
     assert tally.counts["skipped"]["flows that were exported twice"] == 2
+
+
+def test_a_flood_of_equal_packets_stays_whole(parse):
+    syn = netflow("10.0.0.1:40000", "10.0.0.2:443", "......S.")
+    assert parse(NFDUMP_HEADER + 50 * syn).height == 50

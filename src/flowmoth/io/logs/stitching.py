@@ -104,8 +104,10 @@ class Stitching:
         if not repeated.any():
             return flows
         follows = (pl.col("key").shift() == pl.col("key")) & (pl.col("row").diff() <= HORIZON_ROWS)
-        # An exporter that sees a flow on two interfaces reports it twice.
-        copy = follows & (pl.col("report").shift() == pl.col("report")) & ~pl.col("sets_up")
+        # An exporter that sees a flow on two interfaces reports it twice. Equal reports of a lone
+        # packet may be a flood instead, which only their number shows: `Copies` judges those.
+        lone = pl.col("sets_up") | (pl.col("orig_pkts") == 1).fill_null(False)
+        copy = follows & (pl.col("report").shift() == pl.col("report")) & ~lone
         reports = flows.filter(repeated).sort("key", "row").with_columns(copy=copy.fill_null(False))
         continues = (follows & (pl.col("copy") | self._in_time())).fill_null(False)
         reports = reports.with_columns(group=(~continues).cum_sum())
