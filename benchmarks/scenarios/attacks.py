@@ -3,16 +3,21 @@
 import numpy as np
 
 from benchmarks.scenarios.parts import (
+    DAY,
     DESK,
     HOUR,
     OUTSIDER,
     SERVER,
     SUBNET,
     UDP,
+    browsing,
+    lookups,
+    named,
     pings,
     probes,
     quiet_hours,
     random_times,
+    random_words,
     scattered,
     sessions,
     timer,
@@ -103,6 +108,82 @@ def beacon(interval, jitter, port, hours=3.0, spread=0.02, size=600, resp=OUTSID
     return make
 
 
+def office_hours_beacon(interval, jitter, days):
+    def make(rng):
+        times = timer(rng, interval, days * DAY, jitter)
+        return [sessions(rng, times[times % DAY < 14 * HOUR], DESK, OUTSIDER, 443, 600, 1200)]
+
+    return make
+
+
+def beacon_in_bursts(rng):
+    times = (timer(rng, 300, 4 * HOUR, 0.2)[:, None] + [0, 2, 5]).ravel()
+    return [sessions(rng, times, DESK, OUTSIDER, 443, 600, 1200)]
+
+
+def changing_addresses(count):
+    def make(rng):
+        times = timer(rng, 120, 4 * HOUR, 0.2)
+        return [
+            sessions(
+                rng, times, DESK, rng.choice(scattered(rng, count), len(times)), 443, 600, 1200
+            )
+        ]
+
+    return make
+
+
+def under_cover(make, hours=4):
+    return lambda rng: [*make(rng), *browsing(rng, hours)]
+
+
+def beacon_by_lookups(rng):
+    return [lookups(timer(rng, 60, 4 * HOUR, 0.3), "a1b2.updates.example", 0)]
+
+
+def tunnel(count, seconds, length, **fields):
+    def make(rng):
+        names = [f"{word}.t.relay.example" for word in random_words(rng, count, length)]
+        return [lookups(random_times(rng, count, seconds), names, **fields)]
+
+    return make
+
+
+def generator(count, seconds):
+    def make(rng):
+        names = [f"{word}.com" for word in random_words(rng, count, 14, "bcdfghjklmnpqrstvwxz")]
+        return [lookups(random_times(rng, count, seconds), names, exists=False)]
+
+    return make
+
+
+def one_session(resp, port, sent, received, seconds):
+    return lambda rng: [
+        sessions(rng, np.array([3 * HOUR]), DESK, resp, port, sent, received, seconds)
+    ]
+
+
+def upload_in_pieces(rng):
+    return [sessions(rng, random_times(rng, 300, 4 * HOUR), DESK, OUTSIDER, 443, 2e5, 3000)]
+
+
+def remote_service(rng):
+    ports, sent = np.array([445, 135, 49670]), np.array([400_000, 500, 4000])
+    return [sessions(rng, np.arange(3.0), DESK, SUBNET[5], ports, sent, 2500)]
+
+
+def spam(rng):
+    return [sessions(rng, random_times(rng, 80, 900), DESK, scattered(rng, 80), 25, 3000, 400)]
+
+
+def guessing_by_many(rng):
+    return [
+        sessions(
+            rng, random_times(rng, 120, 2 * HOUR), scattered(rng, 120), SERVER, 22, 1200, 1900, 4
+        )
+    ]
+
+
 _DATAGRAMS = UDP | {"conn_state": "S0", "orig_bytes": 20}
 
 ATTACKS = {
@@ -111,6 +192,7 @@ ATTACKS = {
         "20 ports at once": port_scan(20, 0.05),
         "a port every 15 s": port_scan(100, 15),
         "a port every 5 min": port_scan(40, 300),
+        "a port every 2 h": port_scan(40, 2 * HOUR),
         "FIN probes": port_scan(200, 0.1, conn_state="SH"),
         "ACK probes": port_scan(200, 0.1, conn_state="OTH"),
         "SYN probes from port 53": port_scan(100, 0.1, orig_port=53),
@@ -122,6 +204,7 @@ ATTACKS = {
         "SMB, a whole subnet": sweep(254, 0.02, 445),
         "SSH, 20 hosts": sweep(20, 0.1, 22, answered=0.2),
         "RDP, a host every 3 min": sweep(60, 180, 3389),
+        "SMB, a host every 2 h": sweep(40, 2 * HOUR, 445),
         "web, a whole subnet": sweep(254, 0.1, 80, answered=0.2),
         "web, a host a minute": sweep(100, 60, 443, answered=0.1),
         "SNMP, a whole subnet": sweep(254, 0.1, 161, **_DATAGRAMS),
@@ -154,9 +237,11 @@ ATTACKS = {
     "password guessing": {
         "SSH, 4 tasks": guessing(22, 60, 3, 1900, 2700, 11),
         "SSH, many dropped": guessing(22, 200, 0.5, 1500, 2100, 3, dropped=0.4),
+        "SSH, one an hour": guessing(22, 40, HOUR, 1200, 1900, 4),
         "SSH, one every 2 min": guessing(22, 60, 120, 1200, 1900, 4),
         "SSH, refused at once": guessing(22, 200, 10, 1200, 1900, 0.4),
         "SSH, three tries on each of 60 hosts": spraying,
+        "SSH, one try from each of many sources": guessing_by_many,
         "RDP": guessing(3389, 80, 15, 1800, 2000, 2),
         "FTP": guessing(21, 50, 2, 40, 110, 3),
         "FTP, one a minute": guessing(21, 60, 60, 40, 110, 3),
@@ -182,5 +267,44 @@ ATTACKS = {
         "server gone": beacon(120, 0.1, 443, conn_state="S0"),
         "refused every 5 s": beacon(5, 0.9, 6667, hours=0.3, conn_state="REJ"),
         "inside the network, 35% jitter": beacon(60, 0.35, 8443, resp=SERVER),
+        "1 s, 50% jitter": beacon(1, 0.5, 443, hours=4),
+        "2 s, 50% jitter": beacon(2, 0.5, 443, hours=2),
+        "5 min, exact": beacon(300, 0, 443),
+        "1 h, 50% jitter": beacon(HOUR, 0.5, 443, hours=24),
+        "4 h, 50% jitter": beacon(4 * HOUR, 0.5, 443, hours=7 * 24),
+        "30 min, off at night": office_hours_beacon(1800, 0.3, 3),
+        "4 h, off at night": office_hours_beacon(4 * HOUR, 0.1, 7),
+        "three connections each time": beacon_in_bursts,
+        "by ICMP": lambda rng: [pings(timer(rng, 120, 3 * HOUR, 0.2), DESK, OUTSIDER, True)],
+        "by DNS, direct": under_cover(beacon(30, 0.3, 53, size=50, **UDP)),
+        "by DNS, through a resolver": under_cover(beacon_by_lookups),
+        "five addresses at random": under_cover(changing_addresses(5)),
+        "a new address each time": under_cover(changing_addresses(2000)),
+        "one name, changing addresses": under_cover(named("c2.example", changing_addresses(40))),
+        "on shared hosting": named("d1x9.cloudfront.net", beacon(300, 0.2, 443)),
+        "by dynamic DNS": named("x9q.duckdns.org", beacon(300, 0.2, 443)),
     },
+    "dns tunnel": {
+        "fast": tunnel(3000, 600, 60, kind="TXT"),
+        "direct": tunnel(300, 600, 60, resp=OUTSIDER),
+        "40 names in 3 h": under_cover(tunnel(40, 3 * HOUR, 24)),
+        "short names": tunnel(600, HOUR, 6),
+    },
+    "domain generation": {
+        "a burst": under_cover(generator(100, 300)),
+        "three an hour": generator(70, DAY),
+    },
+    "long connection": {
+        "a shell on an odd port": one_session(OUTSIDER, 4444, 9000, 7000, 5 * HOUR),
+        "to a bare address": under_cover(one_session(OUTSIDER, 443, 9000, 7000, 9 * HOUR)),
+    },
+    "upload": {
+        "30 MB at once": one_session(OUTSIDER, 443, 30e6, 9000, 200),
+        "in pieces": under_cover(named("drop.example", upload_in_pieces)),
+    },
+    "lateral movement": {
+        "a file and a service": remote_service,
+        "WinRM": one_session(SUBNET[5], 5985, 60_000, 90_000, 300),
+    },
+    "mass mailing": {"80 servers": under_cover(spam)},
 }

@@ -9,13 +9,18 @@ from benchmarks.scenarios.parts import (
     SERVER,
     SUBNET,
     UDP,
+    browsing,
+    lookups,
+    named,
     pings,
     probes,
     quiet_hours,
     random_times,
+    random_words,
     rounds,
     scattered,
     sessions,
+    text,
     timer,
 )
 from flowmoth.simulate.records import address, choose, draft
@@ -173,7 +178,89 @@ def automation(rng):
     return [sessions(rng, times, DESK, resp, 22, 9000, 7000, seconds=1.5, spread=0.7)]
 
 
+def block_list(rng):
+    names = [
+        f"{'.'.join(text(ip).split('.')[::-1])}.bl.lists.example" for ip in scattered(rng, 900)
+    ]
+    return [lookups(random_times(rng, 900, HOUR), names, exists=rng.random(900) < 0.1)]
+
+
+def antivirus_lookups(domain, hosts):
+    def make(rng):
+        names = ([f"{word}.{domain}" for word in random_words(rng, 80, 40)] for _ in range(hosts))
+        times = random_times(rng, 80, HOUR)
+        return [lookups(times, own, orig=host) for host, own in zip(SUBNET, names, strict=False)]
+
+    return make
+
+
+def content_network(rng):
+    times, servers = random_times(rng, 200, HOUR), scattered(rng, 200)
+    names = [f"{word}.edge.videos.example" for word in random_words(rng, 200, 20)]
+    return [
+        lookups(times, names, servers),
+        sessions(rng, times + 0.1, DESK, servers, 443, 900, 9e4, spread=1),
+    ]
+
+
+def mail_server(rng):
+    """It takes spam from made-up senders, looks their domains up, and delivers the site's mail."""
+    times = random_times(rng, 200, HOUR)
+    senders = [f"{word}.com" for word in random_words(rng, 200, 12)]
+    return [
+        sessions(rng, times, scattered(rng, 200), DESK, 25, 5000, 400, spread=1),
+        lookups(times, senders, kind="MX", exists=rng.random(200) < 0.4),
+        sessions(rng, times + 9, DESK, scattered(rng, 200), 25, 9000, 500, spread=1),
+    ]
+
+
+def windows_domain(rng):
+    guid = "".join(random_words(rng, 1, 36))
+    records = [
+        f"_{name}._tcp.{place}"
+        for name in ("ldap", "kerberos", "gc")
+        for place in ("dc._msdcs", "default-first-site-name._sites", f"{guid}.domains._msdcs")
+    ]
+    suffixed = [f"www.{word}.com" for word in random_words(rng, 60, 10)]
+    names = [f"{name}.corp.example" for name in (*records, *suffixed, *random_words(rng, 30, 11))]
+    times = timer(rng, 5400, 3 * 24 * HOUR, 0.3)
+    ports, sent = (
+        np.tile([88, 389, 135, 49667, 445], len(times)),
+        np.tile([300, 2000, 300, 3000, 6000], len(times)),
+    )
+    return [
+        lookups(random_times(rng, len(names), HOUR), names, exists=False),
+        lookups(times, "dc1.corp.example", SERVER),
+        sessions(rng, np.repeat(times, 5), DESK, SERVER, ports, sent, 4000),
+    ]
+
+
+def browser_probes(rng):
+    words = random_words(rng, 90, 11)
+    names = [*words, *(f"{word}.lan" for word in words)]
+    return [lookups(random_times(rng, 180, 8 * HOUR), names, exists=False), *browsing(rng, 8)]
+
+
+def transfers(hosts, resp, port, sent, seconds=600):
+    return lambda rng: [
+        sessions(
+            rng, random_times(rng, hosts, HOUR), SUBNET[:hosts], resp, port, sent, 9e4, seconds
+        )
+    ]
+
+
 LOOKALIKES = {
+    "a block list": block_list,
+    "a known antivirus's look-ups": antivirus_lookups("avqs.mcafee.com", 1),
+    "a lesser antivirus on every desk": antivirus_lookups("hashes.scanner.example", 15),
+    "a content network": content_network,
+    "a mail server": mail_server,
+    "a Windows domain": windows_domain,
+    "a browser's random probes": browser_probes,
+    "a backup to a known cloud": named("content.dropboxapi.com", transfers(1, OUTSIDER, 443, 9e8)),
+    "backups to a file server": transfers(8, SERVER, 445, 9e8),
+    "a push channel, open all day": transfers(1, OUTSIDER, 5228, 9000, seconds=20 * HOUR),
+    "a remote desktop": transfers(1, SERVER, 3389, 9e5, seconds=6 * HOUR),
     "a busy web server": busy_server(443, 1000, 40),
     "a proxy's backend": busy_server(8080, 1, 40),
     "a proxy's like requests": busy_server(443, 1, 25, spread=0.02),
@@ -203,10 +290,14 @@ LOOKALIKES = {
     "DNS on a timer": polling(60, OUTSIDER, 53, 40, 90, **UDP),
     "DHCP": polling(300, SERVER, 67, 300, 300, orig_port=68, **UDP),
     "a VPN's keep-alive": polling(120, OUTSIDER, 7443, 148, 92, orig_port=50_000, **UDP),
-    "an update check every 15 min": polling(900, OUTSIDER, 443, 1300, 4000),
-    "a connectivity check every 5 min": polling(300, OUTSIDER, 80, 87, 148),
+    "an update check every 15 min": named(
+        "updates.mozilla.org", polling(900, OUTSIDER, 443, 1300, 4000)
+    ),
+    "a connectivity check every 5 min": named(
+        "connectivity-check.ubuntu.com", polling(300, OUTSIDER, 80, 87, 148)
+    ),
     "12 desks poll for updates": polling(120, OUTSIDER, 443, 1300, 4000, hosts=12),
-    "a long poll": polling(56, OUTSIDER, 443, 1300, 4000, seconds=55),
+    "a long poll": named("notify.dropbox.com", polling(56, OUTSIDER, 443, 1300, 4000, seconds=55)),
     "a mail client": polling(60, OUTSIDER, 993, 800, 5000),
     "a copy by SSH every minute": polling(60, SERVER, 22, 3300, 3100, seconds=0.4),
     "a fetch by SSH every 2 min": polling(120, OUTSIDER, 22, 3500, 9000, seconds=2),

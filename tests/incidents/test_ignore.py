@@ -86,5 +86,5 @@ def test_an_edit_applies_at_once_and_a_bad_one_does_not(four, tmp_path):
 
 def test_the_example_in_the_docs_is_a_valid_list(four, tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "incidents.md").read_text()
-    (path := tmp_path / "ignore.toml").write_text(page.split("```toml")[1].split("```")[0])
+    (path := tmp_path / "ignore.toml").write_text(page.split("```toml")[-1].split("```")[0])
     assert left_by(IgnoreList(path, FAMILIES, Tally()), four) == [3]

@@ -80,7 +80,7 @@ def test_a_full_disk_is_one_line(log, ending):
     [
         (zeek_tsv(), "in.csv", OutputError, "is one of the inputs"),
         (zeek_tsv(), "out.xlsx", OutputError, r"must end in \.csv or \.parquet"),
-        (DNS_LOG, "out.csv", InputError, r"dns\.log"),
+        (DNS_LOG, "out.csv", InputError, "--log dns"),
         ("a,b\n1,2\n", "out.csv", InputError, "the input is a table"),
     ],
     ids=["overwrite", "ending", "dns.log", "table"],

@@ -2,11 +2,11 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from flowmoth.cli import options
+from flowmoth.cli import options, site_options
 
 
 class Log(StrEnum):
@@ -15,6 +15,7 @@ class Log(StrEnum):
     ssl = "ssl"
     http = "http"
     ssh = "ssh"
+    channels = "channels"
 
 
 def extract(
@@ -27,9 +28,22 @@ def extract(
     ],
     output: Annotated[
         Path,
-        typer.Option("--output", "-o", metavar="FILE", help="The .csv or .parquet file to write."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="The .csv, .parquet or .pcap to write."
+        ),
     ],
     log: Annotated[Log, typer.Option(help="The records to write, under Zeek's names.")] = Log.conn,
+    incident: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Only this incident's records, or to a .pcap its packets."),
+    ] = None,
+    model: options.ModelOrRules = None,
+    home: site_options.Home = None,
+    domain: site_options.Domain = None,
+    feed: site_options.Feed = None,
+    detections: site_options.Detections = None,
+    ignore: site_options.Ignore = None,
+    site: Annotated[Path | None, site_options.site_option([*site_options.JUDGING, "model"])] = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Write connections with their window features, or another log, as a table.
@@ -39,14 +53,33 @@ def extract(
       flowmoth extract capture.pcap -o connections.csv
       flowmoth extract logs/ -o connections.parquet
       flowmoth extract capture.pcap --log dns -o lookups.csv
+      flowmoth extract capture.pcap --incident 41ccbf95bb2d -o evidence.pcap
     """
     from flowmoth.cli.job import running
 
-    with running(reads=inputs, writes=[output], quiet=quiet) as job:
+    with running(
+        reads=[*inputs, *(feed or ()), model, ignore, site], writes=[output], quiet=quiet
+    ) as job:
         job.progress("extracting")
         from flowmoth.report.wording import counted
-        from flowmoth.workflows.extract import extract as extract_table
+        from flowmoth.workflows import extract as workflow
 
-        rows = extract_table(inputs, output, log=log.value, tally=job.tally)
-        noun = "connection" if log is Log.conn else f"{log} record"
+        given: dict[str, Any] = {
+            "home": home,
+            "domain": domain,
+            "feed": feed,
+            "detections": detections,
+        }
+        rows = workflow.extract(
+            inputs,
+            output,
+            log=log.value,
+            incident=incident,
+            model=model,
+            ignore=ignore,
+            tally=job.tally,
+            **given,
+        )
+        noun = {Log.conn: "connection", Log.channels: "channel"}.get(log, f"{log} record")
+        noun = "packet" if output.suffix.lower() in workflow.CAPTURE_ENDINGS else noun
         job.say(f"{counted(rows, noun)} written to {output}")

@@ -39,8 +39,9 @@ _COLUMNS: dict[str, Any] = {
     "target": pl.String,
     "port": pl.Int32,
     "proto": pl.String,
-    "claimed": pl.String,  # with `empty`, the rest of the key of its row in the flows
+    "claimed": pl.String,  # with `empty` and `bulk`, the rest of the key of its row in the flows
     "empty": pl.Boolean,
+    "bulk": pl.Boolean,
     "query": pl.String,
     "name": pl.String,  # the target's domain name
     "peer": pl.String,  # the target's registered domain or address; null among changing ones
@@ -67,6 +68,10 @@ OTHER_END = pl.when(_INBOUND).then("source").otherwise("peer")
 GROUP_FIELDS = {
     "host": HOST,
     "peer": OTHER_END,
+    # Sources that are not at home may be forged, and countless.
+    "home source or target": pl.when(pl.col("direction").is_in(["outbound", "internal"]))
+    .then("source")
+    .otherwise("target"),
     **{name: pl.col(name) for name in ("source", "target", "subnet", "port")},
 }
 """What the findings of one incident can be asked to share."""

@@ -37,6 +37,8 @@ class Tally:
     """Other ways in which an attack may have been lost. Any entry makes the result partial."""
     lacking: dict[Capability, str] = field(default_factory=dict)
     """What a source's fields cannot show, with the name of the first such source."""
+    showing: set[Capability] = field(default_factory=set)
+    """What a source would have shown had there been any, as a capture does DNS."""
     not_run: dict[str, str] = field(default_factory=dict)
     """The families that could not be looked for in all of the input, each with the cause."""
 

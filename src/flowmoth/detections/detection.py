@@ -17,6 +17,7 @@ from flowmoth.detections.measures import quoted, rule_inputs
 from flowmoth.fuzzy.inputs import NumberInput
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import Bound, Rule
+from flowmoth.fuzzy.sentences import premise
 
 _MOST_MEASURED_REASONS = 2
 _NOTABLE_FACTOR = 0.9
@@ -137,7 +138,7 @@ class Detection:
 
     def _sub_scores(self, measures: Mapping[str, Any]) -> dict[str, float]:
         rule = self._leading(measures)
-        scores = {"rule's weight": rule.weight} if rule.weight != 1 else {}
+        scores = {"the rule's own weight": rule.weight} if rule.weight != 1 else {}
         bounds = [condition for condition in rule.conditions if isinstance(condition, Bound)]
         if bounds:
             singly = (
@@ -146,8 +147,10 @@ class Detection:
             base = self._rule_base(tuple(singly))
             row = pl.DataFrame([{name: measures.get(name) for name in base.inputs_by_name}])
             for bound, degree in zip(bounds, base.strengths(row, n_jobs=1)[0], strict=True):
-                scores[bound.input] = round(scores.get(bound.input, 1.0) * float(degree), 3)
-        return scores | {excluding.name: left for excluding, left in self._lowering(measures)}
+                scores[premise([bound], base.inputs_by_name)] = round(float(degree), 3)
+        return scores | {
+            f"not {excluding.name}": left for excluding, left in self._lowering(measures)
+        }
 
 
 def _in_words(kind: str, rule: Rule) -> str:

@@ -38,6 +38,8 @@ def read_detection(
     with located('"unless"'):
         borrowed = [shared[_one_of("exclusion", shared)(key)] for key in parts.get("unless", ())]
     own = read.read_each("exclusion", parts.get("exclusions", []), _exclusion)
+    if parts.get("group") == ():
+        raise ModelError('"group" needs at least one field')
     _check_wording(parts)
     if "join_nameless" in parts:
         numbers = [one.name for one in rule_inputs(parts["table"]) if isinstance(one, NumberInput)]

@@ -20,7 +20,9 @@ _ALIKE = 1.25
 _LEAD_IN_SECONDS = 3600
 _MOST_OUTSIDERS_APART = 4
 _RECORDS = pl.struct(
-    "log", "hour", "source", "target", "port", "proto", "claimed", "empty", "query"
+    *("log", "hour", "source", "target", "port", "proto", "claimed", "empty", "bulk", "query"),
+    # Each signature has alerts of its own.
+    pl.when(log="alert").then("measures"),
 ).hash()
 _KEY = pl.col("key")
 

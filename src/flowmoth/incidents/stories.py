@@ -12,6 +12,7 @@ from flowmoth.incidents.overview import Link, Story
 
 _FURTHER_KIND = 0.5
 """How much of its score each further kind of evidence adds to what is left."""
+_WORTH_TELLING = 0.6
 _MOST_DEEDS = 4
 _MOST_LINKS = 10
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -35,7 +36,7 @@ def _story(host: str, incidents: Sequence[Incident], links: tuple[Link, ...]) ->
     return Story(
         host=host,
         score=round(1 - doubt, 4),
-        summary=" ".join(_sentences(host, incidents, links)),
+        summary=" ".join(_sentences(host, incidents)),
         incidents=tuple(one.id for one in incidents),
         start=incidents[0].start,
         end=max(one.end for one in incidents),
@@ -43,9 +44,10 @@ def _story(host: str, incidents: Sequence[Incident], links: tuple[Link, ...]) ->
     )
 
 
-def _sentences(host: str, incidents: Sequence[Incident], links: Sequence[Link]) -> Iterator[str]:
+def _sentences(host: str, incidents: Sequence[Incident]) -> Iterator[str]:
     # The best of each kind is told before a second of any.
-    ranked = sorted(incidents, key=lambda one: -one.score)
+    ranked = sorted(incidents, key=lambda one: (-one.score, -one.connections))
+    ranked = [one for one in ranked if one.score >= _WORTH_TELLING * ranked[0].score]
     firsts = {one.family: one.id for one in reversed(ranked)}.values()
     told = {one.id for one in sorted(ranked, key=lambda one: one.id not in firsts)[:_MOST_DEEDS]}
     first, *later = (one for one in incidents if one.id in told)
@@ -59,11 +61,13 @@ def _sentences(host: str, incidents: Sequence[Incident], links: Sequence[Link]) 
         deeds.append(f"had {counted(untold, 'more incident')}")
     if deeds:
         *leading, last = deeds
-        yield f"It then {', '.join(leading)}{', and ' if leading else ''}{last}."
+        told_next = f"{', '.join(leading)}{', and ' if leading else ''}{last}"
+        yield f"It then {told_next}.".replace("It then was ", "It was then ", 1)
     end = max(one.end for one in incidents)
-    closing = f"This was last seen {time_text(end - first.start)} later, at {_moment(end)}"
-    closing = closing if end - first.start >= 60 else "It was over within a minute"
-    yield f"{closing}; {links[0].host} {links[0].text}." if links else f"{closing}."
+    if end - first.start < 60:
+        yield "It was over within a minute."
+    else:
+        yield f"This was last seen {time_text(end - first.start)} later, at {_moment(end)}."
 
 
 def _moment(seconds: float) -> str:
@@ -95,7 +99,7 @@ class _Ties:
     def _links(self, host: str) -> Iterator[Link]:
         for other, incident in self._reached_by[host].items():
             yield Link(other, f"reached this host at {_moment(incident.start)} ({incident.family})")
-        for incident in self._by_host[host]:
+        for incident in sorted(self._by_host[host], key=lambda one: one.direction != "internal"):
             for peer in incident.detail.peers:
                 if incident.direction == "internal" and peer in self._by_host:
                     yield Link(peer, "was reached by this host, and has incidents of its own")

@@ -14,6 +14,7 @@ from flowmoth.incidents.wording import Counts, Wording
 MAX_LISTED = 20
 """The most sources, targets, ports or names that an incident lists."""
 MAX_INCIDENTS = 20_000
+_NOTABLE_SCORE = 0.5
 _MOST_ADDRESSES = 70_000  # every host of a /16
 _MOST_NAMES = _MOST_HOME_HOSTS = 1000
 
@@ -93,6 +94,8 @@ def _detail(counts: Counts, wording: Wording) -> Detail:
     ends = (*counts["sources"][:_MOST_ADDRESSES], *counts["targets"][:_MOST_ADDRESSES])
     # With no end at home the sources may be forged, and are too many to blame.
     blamed = counts["hosts"][: 1 if counts["direction"] == "external" else _MOST_HOME_HOSTS]
+    in_vain = counts["direction"] == "inbound" and counts["failed"] >= 0.95 * counts["connections"]
+    noise = counts["noise"] or (in_vain and counts["score"] < _NOTABLE_SCORE)
     hours = (float(hour * HOUR) for hour in counts["hours"])
     return Detail(
         signature=wording.behaviour.signature,
@@ -100,11 +103,11 @@ def _detail(counts: Counts, wording: Wording) -> Detail:
         services=tuple(counts["services"]),
         names=tuple(counts["names"][:_MOST_NAMES]),
         peers=tuple(counts["peers"][:_MOST_NAMES] or counts["targets"][:_MOST_NAMES]),
-        home_hosts=() if counts["noise"] else tuple(blamed),
+        home_hosts=() if noise else tuple(blamed),
         hours=tuple(zip(hours, counts["hourly"], strict=True)),
         gaps=tuple(round(gap, 3) for gap in wording.measures.get("gap_sample") or ()),
         sample_names=tuple(counts["sample_names"]),
-        noise=counts["noise"],
+        noise=noise,
         deed=wording.deed(),
         closes_at=counts["end"] + counts["idle"],
     )

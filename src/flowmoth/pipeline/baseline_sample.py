@@ -11,9 +11,9 @@ from flowmoth.core.memory import detached
 from flowmoth.core.schema import Batch
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
+from flowmoth.features.rollups.records import RECORD_KEY
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.incidents.coverage import DAY, Coverage
-from flowmoth.pipeline.judgement import RECORD_KEY
 from flowmoth.pipeline.labels import skip_labelled_attacks
 from flowmoth.pipeline.setup import Setup
 from flowmoth.pipeline.watch import Watch

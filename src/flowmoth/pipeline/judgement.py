@@ -7,23 +7,12 @@ from functools import cached_property
 import polars as pl
 
 from flowmoth.core.finding import THRESHOLD, Behaviours
-from flowmoth.features.connection import SERVICE_PORT
-from flowmoth.features.rollups.rollup import HOUR_OF_TS
 from flowmoth.incidents.grouper import group
 from flowmoth.incidents.incident import Incident
 from flowmoth.incidents.leads import best_leads
 from flowmoth.incidents.overview import Lead, Overview
 from flowmoth.incidents.stories import tell_stories
 from flowmoth.incidents.summary import summarise, with_ids
-
-RECORD_KEY = {
-    "hour": HOUR_OF_TS,
-    "source": pl.col("id.orig_h"),
-    "target": pl.col("id.resp_h"),
-    "port": SERVICE_PORT,
-    "proto": pl.col("proto"),
-}
-"""What ties a connection record to the findings about it."""
 
 _LEADS_OF_EACH_KIND = 5
 _LEAST_SHOWN_CONFIDENCE = 0.2

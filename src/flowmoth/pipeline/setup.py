@@ -35,7 +35,7 @@ class Setup:
     @staticmethod
     def load(
         tally: Tally,
-        detector: "Detector | None" = None,
+        model: "Detector | FilePath | None" = None,
         *,
         home: Several = None,
         domain: Several = None,
@@ -44,6 +44,11 @@ class Setup:
         ignore: FilePath | None = None,
     ) -> "Setup":
         """From `detect`'s options. A mistake in any file is refused before traffic is read."""
+        detector = None
+        if model is not None:
+            from flowmoth.models.detector import as_detector
+
+            detector = as_detector(model)
         site, found = Site.of(_listed(home), _listed(domain)), load_detections(detections)
         # Switching a detection off must not break a list that names its family.
         families = [one.behaviour.family for one in (*load_detections(), *found)]

@@ -1,6 +1,6 @@
 """Events in, judgements out: one implementation for files and for live input."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -18,9 +18,11 @@ from flowmoth.features.names.claims import ClaimMatcher
 from flowmoth.features.rollups.records import roll_up
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.features.subjects.census import Census, take_census
+from flowmoth.features.subjects.channels import all_channels
+from flowmoth.features.subjects.part import Part
 from flowmoth.incidents.corroboration import corroborated
 from flowmoth.incidents.summary import MAX_INCIDENTS
-from flowmoth.pipeline.inputs import Data, open_inputs
+from flowmoth.pipeline.inputs import Data, Inputs, open_inputs
 from flowmoth.pipeline.judgement import Judgement
 from flowmoth.pipeline.setup import Setup
 
@@ -117,7 +119,7 @@ class Watch:
         rows = self.store.rows
         absent: dict[Capability, bool] = {
             "connections": not rows("flows") + rows("open_flows"),
-            "dns": not rows("lookups"),
+            "dns": not rows("lookups") and "dns" not in self._tally.showing,
         }
         lacking = {need: "the input" for need in absent if absent[need]} | self._tally.lacking
         for detection in self.setup.detections:
@@ -148,3 +150,13 @@ def judge_traffic(inputs: Data, setup: Setup, tally: Tally, most_leads: int = 10
     if source.kind != "traffic":
         raise InputError("the input is a table, and this needs captures or a sensor's logs")
     return judge_all(source.events(), setup, tally, most_leads=most_leads)
+
+
+def channel_tables(source: Inputs, setup: Setup, tally: Tally) -> Iterator[pl.DataFrame]:
+    """Every channel in the traffic with its measures, some hosts at a time."""
+    with RollupStore() as store:
+        watch = Watch(Setup(setup.site), tally, store)
+        for events in source.events():
+            watch.take(events)
+        if census := take_census(store, setup.site):
+            yield from (all_channels(Part(rollups, census)) for rollups in store.by_source())

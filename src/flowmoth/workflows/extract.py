@@ -1,96 +1,147 @@
-"""Writing connections with their window features, or the records of another log, as a table."""
+"""Writing out traffic: connections with their window features, another log, or packets."""
 
-import os
-import re
-import tempfile
+from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from flowmoth.core.atomic import atomic_write, check_output
-from flowmoth.core.schema import CONNECTION_SCHEMA, Batch, ReadOptions
+from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError, OutputError
-from flowmoth.io.text import with_formula_guards
+from flowmoth.features.names.connections import ConnectionNamer
+from flowmoth.io.table_file import TABLE_WRITERS
+from flowmoth.pipeline.incident_records import IncidentRecords
 from flowmoth.pipeline.inputs import Data, Inputs, input_paths, open_inputs
+from flowmoth.pipeline.setup import FilePath, Setup, Several, with_site_file
+from flowmoth.pipeline.watch import channel_tables, judge_traffic
 
-LOGS = ("conn", "dns", "ssl", "http", "ssh")
+if TYPE_CHECKING:
+    from flowmoth.models.detector import Detector
+
+LOGS = ("conn", "dns", "ssl", "http", "ssh", "channels")
+CAPTURE_ENDINGS = (".pcap", ".pcapng")
 
 _LAST = ("uid", "label", "family")
 _FIRST = [name for name in CONNECTION_SCHEMA if name not in _LAST]
 
 
 def extract(
-    inputs: Data, output: str | os.PathLike[str], *, log: str = "conn", tally: Tally | None = None
+    inputs: Data,
+    output: FilePath,
+    *,
+    log: str = "conn",
+    incident: str | None = None,
+    model: "Detector | FilePath | None" = None,
+    home: Several = None,
+    domain: Several = None,
+    feed: Several = None,
+    detections: FilePath | None = None,
+    ignore: FilePath | None = None,
+    site: FilePath | None = None,
+    tally: Tally | None = None,
 ) -> int:
     """Write one log of traffic as CSV or Parquet, by the ending of `output`. Returns its rows.
 
-    The columns of `conn` are the connection record, its window features, and then `uid`, `label`
-    and `family`. Those of `dns`, `ssl`, `http` and `ssh` have Zeek's names. A previous file is
-    replaced only by a whole one.
+    With the id of an `incident`, only its records are written, or to a .pcap file its packets.
+    The other options are then those with which `detect` found it. A previous file is replaced
+    only by a whole one.
     """
-    write = _WRITERS.get(Path(output).suffix.lower())
-    if write is None:
-        raise OutputError(f"cannot write {output}: its name must end in .csv or .parquet")
+    tally, ending = Tally() if tally is None else tally, Path(output).suffix.lower()
+    _check(inputs, output, log, incident)
+    options = with_site_file(
+        site, model=model, home=home, domain=domain, feed=feed, detections=detections, ignore=ignore
+    )
+    setup = Setup.load(tally, options.pop("model"), **options)
+    if log == "channels":
+        return _write(
+            channel_tables(_open(inputs, tally, exact_order=False), setup, tally), output, log
+        )
+    if incident is None:
+        return _write(_tables(inputs, log, tally), output, log)
+    if not _open(inputs, Tally()).files and input_paths(inputs):
+        raise InputError("--incident reads its inputs twice, so they must be files and no pipe")
+    wanted = IncidentRecords(judge_traffic(inputs, setup, tally), incident)
+    # What was read and skipped has been counted.
+    again = Tally(warnings=tally.warnings, losses=tally.losses)
+    if ending in CAPTURE_ENDINGS:
+        return _write_packets(_open(inputs, again), wanted, output, tally)
+    if log != "conn":
+        deque(_connections(_open(inputs, again), wanted), maxlen=0)
+    return _write(_tables(inputs, log, again, wanted), output, log)
+
+
+def _check(inputs: Data, output: FilePath, log: str, incident: str | None) -> None:
+    ending = Path(output).suffix.lower()
+    if ending not in TABLE_WRITERS and not (incident and ending in CAPTURE_ENDINGS):
+        raise OutputError(
+            f"cannot write {output}: its name must end in .csv or .parquet (--incident: or .pcap)"
+        )
     if log not in LOGS:
         raise InputError(f"cannot extract the log {log!r}: choose among {', '.join(LOGS)}")
+    if incident and (log == "channels" or (log != "conn" and ending in CAPTURE_ENDINGS)):
+        raise InputError(f"--log {log} does not go with this use of --incident")
     check_output(output, input_paths(inputs))
-    source = open_inputs(inputs, ReadOptions(logs=(log,)), tally)
+
+
+def _open(
+    inputs: Data, tally: Tally, options: ReadOptions | None = None, *, exact_order: bool = True
+) -> Inputs:
+    source = open_inputs(inputs, options or ReadOptions(), tally, exact_order=exact_order)
     if source.kind != "traffic":
         raise InputError("the input is a table, and extract needs captures or connection logs")
-    rows = 0
+    return source
 
-    def tables() -> Iterator[pl.DataFrame]:
-        nonlocal rows
-        for table in _tables(source, log):
-            rows += table.height
+
+def _tables(
+    inputs: Data, log: str, tally: Tally, wanted: IncidentRecords | None = None
+) -> Iterator[pl.DataFrame]:
+    if log != "conn":
+        steps = _open(inputs, tally, ReadOptions(logs=(log,))).events()
+        frames = (getattr(events, log) for events in steps)
+        yield from (wanted.records(log, frame) if wanted else frame for frame in frames)
+        return
+    namer = ConnectionNamer(tally)
+    for events, batch in _open(inputs, tally).events_with_batches():
+        named = namer.name(events)
+        # A feature that has the name of a field is that field.
+        features = batch.features.drop(_FIRST, strict=False)
+        table = named.select(_FIRST).hstack(features).hstack(named.select("name", *_LAST))
+        yield table.filter(wanted.connections(events, named)) if wanted else table
+
+
+def _connections(source: Inputs, wanted: IncidentRecords) -> Iterator[pl.DataFrame]:
+    namer = ConnectionNamer(Tally())
+    return (
+        step.conn.filter(wanted.connections(step, namer.name(step))) for step in source.events()
+    )
+
+
+def _write(tables: Iterator[pl.DataFrame], output: FilePath, log: str) -> int:
+    heights: list[int] = []
+
+    def counted() -> Iterator[pl.DataFrame]:
+        for table in filter(len, tables):
+            heights.append(table.height)
             yield table
 
-    frames = tables()
+    frames = counted()
     # All input is read before the first frame comes, so its errors precede the output.
     first = next(frames, None)
     if first is None:
-        raise InputError(f"the input holds no records of the log {log!r}")
+        others = "; --log dns, ssl, http or ssh writes another" if log == "conn" else ""
+        raise InputError(f"there are no records of the log {log!r} to write{others}")
     with atomic_write(output) as file:
-        write(chain([first], frames), file)
-    return rows
+        TABLE_WRITERS[Path(output).suffix.lower()](chain([first], frames), file)
+    return sum(heights)
 
 
-def _tables(source: Inputs, log: str) -> Iterator[pl.DataFrame]:
-    if log == "conn":
-        return map(_with_features, source.batches())
-    return (frame for events in source.events() for name, frame in events.logs() if name == log)
+def _write_packets(source: Inputs, wanted: IncidentRecords, output: FilePath, tally: Tally) -> int:
+    from flowmoth.io.packets.excerpt import write_packets
 
-
-def _with_features(batch: Batch) -> pl.DataFrame:
-    assert batch.context is not None
-    # A feature that has the name of a field is that field.
-    features = batch.features.drop(_FIRST, strict=False)
-    return batch.context.select(_FIRST).hstack(features).hstack(batch.context.select(_LAST))
-
-
-def _write_csv(frames: Iterator[pl.DataFrame], file: BinaryIO) -> None:
-    as_text = with_formula_guards(pl.col(pl.String))
-    for place, frame in enumerate(frames):
-        file.write(frame.with_columns(as_text).write_csv(include_header=not place).encode())
-
-
-def _write_parquet(frames: Iterator[pl.DataFrame], file: BinaryIO) -> None:
-    """Polars has no stable way to write a stream of frames as one file, but streams from files."""
-    with tempfile.TemporaryDirectory(prefix="flowmoth-") as folder:
-        parts = []
-        try:
-            for place, frame in enumerate(frames):
-                parts.append(Path(folder, str(place)))
-                frame.write_parquet(parts[-1], compression="lz4", statistics=False)
-            pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(file)
-        except pl.exceptions.ComputeError as error:
-            if number := re.search(r"\(os error (\d+)\)", str(error)):
-                raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
-            raise
-
-
-_WRITERS = {".csv": _write_csv, ".parquet": _write_parquet}
+    connections = pl.concat(_connections(source, wanted))
+    with atomic_write(output) as file:
+        return write_packets(source.files, connections, file, tally)

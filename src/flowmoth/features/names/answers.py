@@ -4,6 +4,11 @@ import polars as pl
 
 from flowmoth.core.addresses import is_address
 
+ADDRESSES = pl.when(pl.col("qtype_name").is_in(["A", "AAAA", "*", "ANY"]).fill_null(True)).then(
+    "answers"
+)
+"""The answers of a DNS record that asked for addresses. A PTR answer names nothing."""
+
 _CLOCK_SLACK_SECONDS = 1.0
 
 

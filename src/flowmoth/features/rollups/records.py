@@ -5,6 +5,7 @@ import polars as pl
 from flowmoth.core.events import END_TIME, Events
 from flowmoth.core.schema import NORMAL
 from flowmoth.features.connection import FAILED, SERVICE_PORT, WEB_PORTS, is_empty
+from flowmoth.features.names.answers import ADDRESSES
 from flowmoth.features.rollups import tables
 from flowmoth.features.rollups.calls import packed_call
 from flowmoth.features.rollups.rollup import HOUR_OF_TS, MILLISECOND_OF_TS, Rollup
@@ -16,11 +17,22 @@ _NO_AMOUNT = pl.lit(None, pl.Float64)
 _TS = pl.col("ts")
 _MINUTE_BITS = pl.Series([1 << minute for minute in range(61)])
 
-_OF_ANY_RECORD = {
+RECORD_KEY = {
     "hour": HOUR_OF_TS,
     "source": pl.col("id.orig_h"),
     "target": pl.col("id.resp_h"),
     "port": SERVICE_PORT,
+    "proto": pl.col("proto"),
+}
+"""What ties a record to its row of a rollup, and so to the findings about it."""
+_SENT = pl.col("orig_bytes")
+FLOW_KINDS = {
+    "empty": is_empty(FAILED, pl.col("id.resp_p").is_in(WEB_PORTS)).fill_null(False),
+    "bulk": ((_SENT >= 100_000) & (2 * pl.col("resp_bytes") < _SENT)).fill_null(False),
+}
+"""The rest of a connection's key, beside the name that it claimed."""
+
+_OF_ANY_RECORD = RECORD_KEY | {
     "start": _TS,
     "last_start": _TS,
     "end": _TS,
@@ -30,8 +42,10 @@ _OF_ANY_RECORD = {
 
 
 def _bytes(side: str) -> pl.Expr:
-    """Zeek counts by sequence numbers, so one stray packet can claim gigabytes."""
-    size, packets = pl.col(f"{side}_bytes"), pl.col(f"{side}_pkts")
+    """Zeek counts by sequence numbers, so one stray packet can claim gigabytes. The other side's
+    packets count too: its acknowledgements show data that the sensor missed.
+    """
+    size, packets = pl.col(f"{side}_bytes"), pl.col("orig_pkts") + pl.col("resp_pkts")
     most = pl.when(packets > 0).then(packets.clip(0, _MOST_BYTES) * _LARGEST_PACKET)
     return size.clip(0, most.fill_null(_MOST_BYTES).clip(0, _MOST_BYTES))
 
@@ -39,7 +53,7 @@ def _bytes(side: str) -> pl.Expr:
 _FAILED = pl.col("failed")
 _OF_A_CONNECTION = {
     "end": END_TIME,
-    "empty": is_empty(_FAILED, pl.col("id.resp_p").is_in(WEB_PORTS)).fill_null(False),
+    **FLOW_KINDS,
     "refused": _FAILED & pl.col("conn_state").is_in(["REJ", "RSTR", "RSTRH"]),
     "packets": pl.col("orig_pkts").clip(0, _MOST_BYTES),
     "attacks": pl.col("family") != NORMAL,
@@ -53,7 +67,7 @@ _OF_A_CONNECTION = {
 _TYPE = pl.col("qtype_name")
 _OF_A_LOOKUP = {
     "name": pl.col("query"),
-    "addresses": pl.when(_TYPE.is_in(["A", "AAAA", "*", "ANY"]).fill_null(True)).then("answers"),
+    "addresses": ADDRESSES,
     "nxdomain": pl.col("rcode_name").eq_missing("NXDOMAIN"),
     "data_queries": _TYPE.is_in(["TXT", "NULL", "KEY", "MX", "CNAME"]),
     "calls": packed_call(

@@ -13,6 +13,7 @@ _FLOW_KEY = _SERVICE | {
     "claimed": pl.String,  # the TLS server name or HTTP host
     "proxied": pl.Boolean,  # whether `target` is a proxy that was asked for `claimed`
     "empty": pl.Boolean,  # failed or opened for nothing: so probes are counted apart from use
+    "bulk": pl.Boolean,  # sent much and received little: so uploads are counted apart too
 }
 _CONNECTION_SAMPLE = {
     name: CONNECTION_SCHEMA[name]

@@ -7,7 +7,7 @@ from flowmoth.features.names import known
 from flowmoth.features.names.domains import LOCAL, WELL_KNOWN
 from flowmoth.features.subjects.census import DNS_PORT
 from flowmoth.features.subjects.part import Part
-from flowmoth.features.subjects.peers import NAMELESS, PEER_MEASURES, with_standing
+from flowmoth.features.subjects.peers import BARE, NAMELESS, PEER_MEASURES, with_standing
 from flowmoth.features.subjects.rhythm import (
     CALL_MEASURES,
     RHYTHM_MEASURES,
@@ -36,9 +36,10 @@ from flowmoth.features.subjects.table import (
 )
 
 _KEY = ("source", "peer", "port", "proto")
+_RPC_PORT = 135
 _FEWEST_CALLS = 6
 _SCHEDULE_SECONDS = 300
-_LONG_SECONDS = 1200
+_LONG_SECONDS = 300
 _LEAST_UPLOAD = 500_000
 _DOMAINS_OF_A_RESOLVER = 5
 _CONNECTIONS, _ROLE, _PORT = pl.col("connections"), pl.col("role"), pl.col("port")
@@ -50,7 +51,7 @@ _CHANNEL_MEASURES = (
     *(DIRECTION, ROLE, PROTO, PORT, text("peer", "the registered domain, or else the address")),
     *PEER_MEASURES,
     category("place", "the peer's place", "in the same network", "in another network"),
-    category("content", "what a web port carries", "web traffic", "something else"),
+    category("content", "the web port's content", "web traffic", "something else"),
     count("connections", "the number of connections", "connections"),
     count("addresses", "the number of the peer's addresses", "addresses"),
     count("hours", "the number of hours with a connection", "hours"),
@@ -63,7 +64,10 @@ _CHANNEL_MEASURES = (
 
 
 def _conversations(part: Part) -> pl.DataFrame:
-    return part.named_flows.filter(~_ROLE.is_in(_NO_CONVERSATION))
+    """Windows' RPC services listen on dynamic ports, which then count as its file sharing."""
+    is_rpc = (_ROLE == "ephemeral") & pl.col("target").is_in(part.census.serving(_RPC_PORT))
+    rows = part.named_flows.filter(~_ROLE.is_in(_NO_CONVERSATION))
+    return rows.with_columns(role=pl.when(is_rpc).then(pl.lit("file sharing")).otherwise(_ROLE))
 
 
 def _measure(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataFrame:
@@ -84,8 +88,12 @@ def _measure(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataFrame:
         pl.col("end", "longest").max(),
         pl.col("recognised", "telling", "same_network").any(),
         *more,
+        bare=(pl.col("reputation") == BARE).any(),
         addresses=pl.col("target").n_unique(),
         hours=pl.col("hour").n_unique(),
+    )
+    subjects = subjects.with_columns(
+        reputation=pl.when("bare").then(pl.lit(BARE)).otherwise("reputation")
     )
     is_web = (_ROLE == "web") & (pl.col("proto") == "tcp") & pl.col("telling")
     at_home = pl.col("same_network") & (pl.col("reputation") == LOCAL)
@@ -97,6 +105,18 @@ def _measure(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataFrame:
         .then(pl.lit("web traffic"))
         .when(is_web)
         .then(pl.lit("something else")),
+    )
+
+
+def all_channels(part: Part) -> pl.DataFrame:
+    """A row for each channel, however few its calls."""
+    rows = _conversations(part).with_columns(subject_of(*_KEY))
+    calls = unpack_calls(rows)
+    subjects = with_measures(_measure(rows, part), rhythm_measures(calls), call_measures(calls))
+    measures = (*_CHANNEL_MEASURES, *RHYTHM_MEASURES, *CALL_MEASURES)
+    names = [one.name for one in measures if one.name not in ("peer", "gap_sample")]
+    return subjects.sort(_KEY).select(
+        pl.col("source").alias("host"), "peer", "start", "end", *names
     )
 
 
@@ -123,9 +143,14 @@ def _with_habits(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
     rounds = period / _SCHEDULE_SECONDS
     is_round = ((rounds / rounds.round() - 1).abs() <= 0.01) & (pl.col("jitter") <= 0.03)
     is_tunnel = (pl.col("proto") == "udp") & (_PORT != DNS_PORT)
+    subjects = subjects.join(_alike_peers(subjects), "subject", "left")
     return subjects.join(_lost_peers(part), "source", "left").with_columns(
+        pl.col("alike_peers").fill_null(1),
         pl.col("lost_peers").fill_null(0),
         persistence=((pl.col("span") + 2 * period) / (last_seen - pl.col("start"))).clip(0, 1),
+        clock=either(
+            pl.col("call_duration").is_null() & (pl.col("failed") < 0.5), "coarse", "exact"
+        ),
         timing=either(is_round, "a round schedule", "another timer"),
         kept_alive=either(is_tunnel | (_ROLE == "web"), "as usual", "where few do"),
     )
@@ -157,6 +182,16 @@ def _lookups(part: Part, flows: pl.DataFrame) -> pl.DataFrame:
     """Look-ups of a domain that the host never connects to: the query is itself the call."""
     rows = part.lookups.filter(~pl.col("reputation").is_in([LOCAL, WELL_KNOWN]))
     rows = rows.join(flows.select("source", "peer"), ["source", "peer"], "anti")
+    # Where the server hears of nothing else, the connections to it already show the calls.
+    direct = (
+        flows.filter(port=DNS_PORT).group_by("source", "target").agg(calls_made=_CONNECTIONS.sum())
+    )
+    rows = in_groups_of(
+        rows.join(direct, ["source", "target"], "left"),
+        ("source", "target", "peer"),
+        ~(pl.col("calls_made").first() / _CONNECTIONS.sum()).is_between(0.5, 1.1).fill_null(False)
+        | pl.col("target_home").first(),
+    ).drop("subject", "calls_made")
     nothing = dict.fromkeys(("sent", "received"), pl.lit(0, pl.Int64))
     return rows.join(part.hosts, "source").with_columns(
         **nothing,
@@ -168,16 +203,23 @@ def _lookups(part: Part, flows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_resolvers(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
-    """A DNS server is a resolver if it is a public one, answers for many domains, or is the only
-    one that the host has.
+    """A DNS server is a resolver if it is a public one, answers for many domains, or gave the host
+    addresses that it used. With no look-ups to go by, so is the only one that the host has.
     """
     is_dns = (_PORT == DNS_PORT) & ~pl.col("by").is_in(_LOOKUPS)
     asked = (
         part.census.asked.group_by("target").len().filter(pl.col("len") >= _DOMAINS_OF_A_RESOLVER)
     )
+    others = part.flows.filter(_PORT != DNS_PORT, ~pl.col("empty")).select("source", "target")
+    useful = part.answers.filter(pl.col("target") != pl.col("server")).join(
+        others, ["source", "target"], "semi"
+    )
     servers = part.flows.filter(port=DNS_PORT).group_by("source").agg(pl.col("target").n_unique())
-    resolves = pl.col("peer").is_in(asked["target"].implode()) | pl.col("peer").is_null()
-    resolves |= pl.col("source").is_in(servers.filter(target=1)["source"].implode())
+    sole = servers.filter(target=1).join(part.hosts.drop_nulls("dns_since"), "source", "anti")
+    resolves = pl.col("peer").is_in(
+        pl.concat([asked["target"], useful["server"].unique()]).implode()
+    )
+    resolves |= pl.col("peer").is_null() | pl.col("source").is_in(sole["source"].implode())
     outside = subjects.filter((is_dns | (_ROLE == "ping")) & pl.col("reputation").is_in(NAMELESS))
     public = pl.lit(False)
     if len(addresses := outside["peer"].drop_nulls()):
@@ -185,6 +227,15 @@ def _with_resolvers(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
         public = pl.col("peer").is_in(listed.implode()).fill_null(False)
     is_resolver = (is_dns & resolves) | ((is_dns | (_ROLE == "ping")) & public)
     return subjects.with_columns(server=either(is_resolver, "a resolver", "no resolver"))
+
+
+def _alike_peers(subjects: pl.DataFrame) -> pl.DataFrame:
+    """How many nameless peers the host calls steadily at about each channel's period."""
+    period = pl.col("period")
+    steady = subjects.filter(pl.col("reputation").is_in(NAMELESS), pl.col("certainty") >= 3)
+    begins = (period > 1.1 * period.shift().over("source")).fill_null(True)
+    kinds = steady.sort("source", "period").with_columns(kind=begins.cum_sum())
+    return kinds.select("subject", alike_peers=pl.col("peer").n_unique().over("kind"))
 
 
 def _lost_peers(part: Part) -> pl.DataFrame:
@@ -195,7 +246,9 @@ def _lost_peers(part: Part) -> pl.DataFrame:
 
 
 def _long_connections(part: Part) -> Subjects | None:
-    rows = _conversations(part).filter(pl.col("longest") >= _LONG_SECONDS, ~pl.col("empty"))
+    # Browsers hold most of their connections for minutes.
+    least = pl.when(_ROLE == "web").then(4 * _LONG_SECONDS).otherwise(_LONG_SECONDS)
+    rows = _conversations(part).filter(pl.col("longest") >= least, ~pl.col("empty"))
     if rows.is_empty():
         return None
     # A sensor that joins a connection midway may take the server for the originator.
@@ -212,9 +265,14 @@ def _long_connections(part: Part) -> Subjects | None:
 
 
 def _uploads(part: Part) -> Subjects | None:
-    """Only the hours that are lopsided count, so that downloads from the peer hide nothing."""
+    """Only what is lopsided counts, so that downloads from the peer hide nothing.
+
+    Small requests count too where they are a real part of it, and not a channel beside it.
+    """
     lopsided = pl.col("sent") > 2 * pl.col("received")
     rows = _conversations(part).filter(lopsided, pl.col("failed") == 0)
+    in_bulk = (pl.col("sent") * pl.col("bulk")).sum().over(_KEY) / pl.col("sent").sum().over(_KEY)
+    rows = rows.filter(pl.col("bulk") | (in_bulk < 0.9))
     rows = in_groups_of(rows, _KEY, pl.col("sent").sum() >= _LEAST_UPLOAD)
     if rows.is_empty():
         return None
@@ -230,25 +288,27 @@ CHANNELS = Table(
         *_CHANNEL_MEASURES,
         *RHYTHM_MEASURES,
         *CALL_MEASURES,
-        category("by", "what the calls are", "connections", "changing addresses", *_LOOKUPS),
+        category("by", "the kind of call", "connections", "changing addresses", *_LOOKUPS),
         category("server", "the peer", "a resolver", "no resolver"),
+        category("clock", "the log's clock", "exact", "coarse"),
         category("timing", "the rhythm", "a round schedule", "another timer"),
         share("same_port", "the share of hours whose first call reuses a source port"),
         category("kept_alive", "a keep-alive on this port", "as usual", "where few do"),
         share("persistence", "the share of the host's time since the first call that they cover"),
+        count("alike_peers", "the number of nameless peers called at this period", "peers"),
         count("lost_peers", "the number of uncommon ports on which the host failed", "ports"),
     ),
     _calls,
 )
 LONG_CONNECTIONS = Table(
     "long_connections",
-    "A host's connections of 20 minutes or more to one peer and port, open ones included.",
+    "A host's connections to one peer and port, open ones too, from 5 minutes on (web: 20).",
     (*_CHANNEL_MEASURES, category("state", "the connection", "still open", "over")),
     _long_connections,
 )
 UPLOADS = Table(
     "uploads",
-    "The hours in which a host sent one peer and port over twice what it received, from 500 kB on.",
+    "A host's connections to one peer and port that mostly sent, from 500 kB in all.",
     (
         *_CHANNEL_MEASURES,
         count("ratio", "the data sent for each byte received", "times"),

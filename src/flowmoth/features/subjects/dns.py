@@ -122,8 +122,8 @@ MISSING_DOMAINS = Table(
     (
         *(DIRECTION, MAIL_ROLE),
         count("domains", "the number of domains that do not exist", "domains"),
-        count("domains_hour", "the most such domains in an hour", "domains"),
-        share("missing", "their share of the little-known domains asked for in those hours"),
+        count("domains_hour", "the peak of missing domains in an hour", "domains"),
+        share("missing", "the share of little-known domains that do not exist"),
     ),
     _missing_domains,
 )

@@ -55,7 +55,7 @@ FEED_HITS = Table(
     "One source's connections and look-ups of one peer that a feed lists.",
     (
         *(DIRECTION, *PEER_MEASURES),
-        category("outcome", "the connections", "failed", "served"),
+        category("outcome", "the outcome", "failed", "served"),
         text("feed", "the feed's file name"),
         text("indicator", "the address, network or domain that it lists"),
         text("note", "what it says of the entry"),

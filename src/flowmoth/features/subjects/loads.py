@@ -32,7 +32,10 @@ _CONNECTIONS, _ROLE = pl.col("connections"), pl.col("role")
 _AIM = pl.when((pl.col("proto") != "udp") | ~_ROLE.is_in(["other", "ephemeral", "reply"])).then(
     "port"
 )
-_FLOOD_PACKETS = pl.when(pl.col("empty") | (_ROLE == "ping")).then("packets").otherwise(0)
+_IS_BARE = (pl.col("proto") != "tcp") | (pl.col("failed") > 0) | (pl.col("sent") == 0)
+_FLOOD_PACKETS = (
+    pl.when((pl.col("empty") & _IS_BARE) | (_ROLE == "ping")).then("packets").otherwise(0)
+)
 _BUSY_SECONDS = pl.min_horizontal(pl.col("end") - pl.col("start"), _CONNECTIONS * pl.col("longest"))
 
 
@@ -129,17 +132,17 @@ LOADS = Table(
     "60 in a minute or hundreds of unanswered packets on. High UDP ports count as one.",
     (
         *(DIRECTION, ROLE, PROTO),
-        category("outcome", "the connections", "failed or empty", "served"),
+        category("outcome", "the outcome", "failed or empty", "served"),
         count("connections", "the number of connections", "connections"),
-        count("peak_minute", "the number in the busiest minute", "connections"),
-        count("source_minute", "the most in a minute from one source", "connections"),
-        count("per_second", "the number a second, from the first to the last", "connections"),
+        count("peak_minute", "the busiest minute's load", "connections"),
+        count("source_minute", "one source's load in a minute", "connections"),
+        count("per_second", "the average load in a second", "connections"),
         count("surge", "a busy minute over the earlier rate", "times"),
-        share("load_share", "their share of the port's connections in the busiest minute"),
+        share("load_share", "their share of the port's busiest minute"),
         count("sources", "the number of sources", "sources"),
         count("ports", "the number of ports", "ports"),
         count("packets", "the number of unanswered packets or pings", "packets"),
-        count("packet_rate", "such packets a second, in flows of 20 or more", "packets"),
+        count("packet_rate", "the rate a second of unanswered packets or pings", "packets"),
         size("sent_each", "the data sent in an average connection"),
         *CALL_MEASURES,
     ),

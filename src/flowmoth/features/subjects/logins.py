@@ -40,10 +40,15 @@ def _sessions(part: Part) -> pl.DataFrame:
     """Flows to login ports, with what ssh.log says of them. It stands alone where it must."""
     flows, logged = part.flows.filter(IS_LOGIN), part.rollup("logins")
     outcomes = logged.group_by(_SAME_SESSIONS).agg(pl.col(*_OUTCOMES).max())
+    # An hour may have several flows, and its outcomes must count once.
+    first = pl.int_range(pl.len()).over(_SAME_SESSIONS, order_by=["bulk", "start"]) == 0
+    told = flows.join(outcomes, _SAME_SESSIONS, "left").with_columns(
+        pl.when(first).then(pl.col(*_OUTCOMES))
+    )
     alone = part.located(logged.join(flows, _SAME_SESSIONS, "anti")).with_columns(
         role=pl.lit("encrypted login"), last_start="end", log=pl.lit("ssh")
     )
-    return pl.concat([flows.join(outcomes, _SAME_SESSIONS, "left"), alone], how="diagonal")
+    return pl.concat([told, alone], how="diagonal")
 
 
 def _logins(part: Part) -> Subjects | None:
@@ -97,7 +102,7 @@ LOGINS = Table(
     "One source's sessions on a login port, of one host or of many, until a pause of six hours.",
     (
         *(DIRECTION, ROLE, PORT),
-        category("scope", "what is tried", "one host", "many hosts"),
+        category("scope", "the target", "one host", "many hosts"),
         count("sessions", "the number of sessions", "sessions"),
         count("sessions_minute", "the most sessions with one host in a minute", "sessions"),
         count("sessions_hour", "the most sessions with one host in an hour", "sessions"),

@@ -59,7 +59,7 @@ def _moves(part: Part) -> Subjects | None:
     subjects = rows.group_by("subject").agg(
         pl.col("source", "target", "pair_hours").first(),
         pl.col("start").min(),
-        ways=pl.col("way").drop_nulls().unique().sort().str.join(" and "),
+        ways=pl.col("way").drop_nulls().unique().sort().str.join("/"),
         smb_written=pl.col("written").sum(),
         smb_data=_on(_SMB, both),
         rpc_data=both.filter(~_IS_ADMINISTRATIVE).sum(),

@@ -67,7 +67,7 @@ class Part:
 
     @cached_property
     def answers(self) -> pl.DataFrame:
-        return answers_in(self.rollup("lookups"))
+        return answers_in(self.rollup("lookups").with_columns(server="target"), "server")
 
     @cached_property
     def hosts(self) -> pl.DataFrame:

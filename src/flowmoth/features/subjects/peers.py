@@ -32,6 +32,7 @@ PEER_MEASURES: tuple[Measure, ...] = (
 _PROXY_PORTS = (1080, 3128, 3129, 8118)
 _ALSO_A_PROXY_PORT = 8080
 _CACHE_SECONDS = 2 * 3600
+_SHORT_CACHE_SECONDS = 1800  # large sites move their addresses, and let answers run out sooner
 _REPUTATION, _CLAIMED = pl.col("reputation"), pl.col("claimed")
 
 
@@ -94,7 +95,7 @@ def _reputation() -> pl.Expr:
     """
     claims = _CLAIMED.is_not_null() & ~pl.col("proxied") & ~pl.col("target_home")
     confirmed = (claims & pl.col("agrees")).sum().over("source") >= claims.sum().over("source") / 4
-    watched = (pl.col("last_seen") > pl.col("dns_since") + _CACHE_SECONDS).fill_null(False)
+    watched = (pl.col("last_seen") > pl.col("dns_since") + _SHORT_CACHE_SECONDS).fill_null(False)
     watched = watched & confirmed & ~pl.col("proxied")
     return (
         pl.when(_is_behind_a_proxy() & ~pl.col("proxied"))
@@ -105,7 +106,7 @@ def _reputation() -> pl.Expr:
         .then(pl.lit(UNCONFIRMED))
         .when(_REPUTATION != LOCAL)
         .then(_REPUTATION)
-        .when(watched)
+        .when(watched & (pl.col("start") > pl.col("dns_since") + _CACHE_SECONDS))
         .then(pl.lit(BARE))
         .otherwise(pl.lit(UNNAMED))
     )
@@ -129,5 +130,9 @@ def with_standing(subjects: pl.DataFrame, census: Census) -> pl.DataFrame:
     standing = pl.when(pl.col("direction") != "inbound", ~proxy).then(
         pl.col("peer_hosts", "peer_since")
     )
-    subjects = subjects.join(peers, "peer", "left").with_columns(standing)
+    subjects = (
+        subjects.join(peers, "peer", "left")
+        .with_columns(pl.col("peer_hosts").fill_null(1))
+        .with_columns(standing)
+    )
     return subjects.with_columns(reputation=reputation)

@@ -126,7 +126,9 @@ SCANS = Table(
     (
         DIRECTION,
         count("closed_ports", "the number of failed ports, each tried only a few times", "ports"),
-        count("closed_ports_minute", "the most such ports in a minute", "ports"),
+        count(
+            "closed_ports_minute", "the peak of seldom-tried ports that failed in a minute", "ports"
+        ),
         count("failed_ports_hour", "the most failed ports of any kind in an hour", "ports"),
         count("probed_ports_minute", "the most TCP ports opened for nothing in a minute", "ports"),
         count(
@@ -140,13 +142,13 @@ SWEEPS = Table(
     "One source's probes of one port on five or more hosts, until a pause of six hours.",
     (
         *(DIRECTION, ROLE, PROTO, PORT),
-        category("scope", "where the hosts are", "in one subnet", "anywhere"),
+        category("scope", "the hosts' place", "in one subnet", "anywhere"),
         count("dead_hosts", "the number of hosts that never answered", "hosts"),
-        count("dead_hosts_hour", "the most such hosts in an hour", "hosts"),
-        share("dead_share", "their share of the hosts tried on this port"),
-        share("focus", "their share of all the hosts on which the source failed"),
+        count("dead_hosts_hour", "the peak of hosts that never answered, in an hour", "hosts"),
+        share("dead_share", "the share of the hosts tried that never answered"),
+        share("focus", "this sweep's share of the hosts on which the source failed"),
         count("probed_hosts", "the number of hosts that were only probed", "hosts"),
-        count("probed_hosts_minute", "the most such hosts in a minute", "hosts"),
+        count("probed_hosts_minute", "the peak of hosts only probed, in a minute", "hosts"),
         count("tries", "the typical number of tries for each host", "tries"),
         size("probe_size", "the payload of an average probe"),
         seconds("quiet_before", "the time from the traffic's start to the first probe"),

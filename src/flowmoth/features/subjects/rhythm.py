@@ -10,7 +10,9 @@ RHYTHM_MEASURES = (
     seconds("period", "the typical time between calls"),
     share("jitter", "the spread of the times between calls"),
     share("steadiness", "the share of gaps that lie within 0.5 to 1.6 periods"),
-    Measure("certainty", "the odds against a chance rhythm, in digits", "digits", 1000),
+    Measure(
+        "certainty", "the evidence of a rhythm, as zeros in the odds against chance", "zeros", 1000
+    ),
     count("gaps", "the number of gaps that were measured", "gaps"),
     text("gap_sample", "some of the gaps, in seconds"),
 )
@@ -94,7 +96,8 @@ def rhythm_measures(calls: pl.DataFrame) -> pl.DataFrame:
         _gaps(calls.select("subject", "time", "stretch")).filter(_begins(_SAME_CALL_SECONDS))
     )
     both = [_measure(gaps, 0), _measure(_check_ins(gaps), 1)]
-    best = pl.concat(both).sort("certainty", "period", descending=True)
+    is_steady = (pl.col("steadiness") >= 0.8) & (pl.col("certainty") >= 4)
+    best = pl.concat(both).sort(is_steady, "certainty", "period", descending=True)
     return best.unique("subject", keep="first")
 
 

@@ -119,6 +119,7 @@ class Meter:
     def _count(self, packets: int, each_outcome: np.ndarray) -> None:
         self.packets += packets
         self._tally.add("read", "packets", packets)
+        self._tally.showing.add("dns")
         outcomes = np.bincount(each_outcome, minlength=decode.OUTCOMES)
         for outcome, reason in _SKIPPED.items():
             self._tally.add("skipped", reason, outcomes[outcome])

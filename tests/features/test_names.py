@@ -1,0 +1,147 @@
+import ipaddress
+
+import numpy as np
+import polars as pl
+import pytest
+
+from flowmoth.core.addresses import Networks, address_numbers
+from flowmoth.core.events import Events
+from flowmoth.core.tally import Tally
+from flowmoth.features.names import claims
+from flowmoth.features.names.connections import ConnectionNamer
+from flowmoth.features.names.domains import describe_names
+from tests.traffic import DESK, OUTSIDER, connections, incidents, judge, lookups, records, timer
+
+PROXY = "10.0.0.3"
+
+
+@pytest.mark.parametrize(
+    ("name", "domain", "reputation"),
+    [
+        ("mail.google.com", "google.com", "well known"),
+        ("www.googleapis.com", "www.googleapis.com", "well known"),
+        ("a.b.shop-of-nobody.co.uk", "shop-of-nobody.co.uk", "unknown"),
+        ("x.y.nobody9.duckdns.org", "nobody9.duckdns.org", "shared hosting"),
+        ("d9nobody.cloudfront.net", "d9nobody.cloudfront.net", "shared hosting"),
+        ("google.com.evil.example", "evil.example", "unknown"),
+        ("a.b.c.d.e.f.g.h.i.j.nobody9.tk", "nobody9.tk", "unknown"),
+        ("printer.lan", "printer.lan", "local"),
+        ("9.0.0.10.in-addr.arpa", "in-addr.arpa", "local"),
+        ("app.ours.example", "ours.example", "well known"),
+    ],
+)
+def test_domains_and_their_reputation(name, domain, reputation):
+    assert describe_names(pl.Series([name]), ["ours.example"]).row(0) == (name, domain, reputation)
+
+
+def test_networks_hold_what_ipaddress_says():
+    rng = np.random.default_rng(0)
+    addresses = [ipaddress.ip_address(rng.bytes(size)) for size in [4, 16] * 200]
+    networks = [
+        ipaddress.ip_network((one, int(rng.integers(3, one.max_prefixlen + 1))), False)
+        for one in addresses[:60]
+    ]
+    found = Networks(map(str, networks)).find(
+        address_numbers(pl.Series([*map(str, addresses), "1.2.3.999", "x"]))
+    )
+    holding = ([net for net in networks if one in net] for one in addresses)
+    narrowest = [
+        str(max(nets, key=lambda net: net.prefixlen)) if nets else None for nets in holding
+    ]
+    assert found.to_list() == [*narrowest, None, None]
+
+
+def name_of(*steps):
+    namer = ConnectionNamer(Tally())
+    return [name for step in (*steps, connections([10])) for name in namer.name(step)["name"]][-1]
+
+
+@pytest.mark.parametrize(
+    ("steps", "name"),
+    [
+        (
+            [
+                records("ssl", [10], server_name="A.example."),
+                lookups([1], "b.example", answers=OUTSIDER),
+            ],
+            "a.example",
+        ),
+        ([records("http", [10], host="a.example:8080")], "a.example"),
+        (
+            [records("http", [10], host="cache.example", method="CONNECT", uri="a.example:443")],
+            "a.example",
+        ),
+        ([records("http", [10], uri="http://user@a.example/x")], "a.example"),
+        ([records("http", [10], host=f"{OUTSIDER}:80")], None),
+        ([records("ssl", [10], server_name="(empty)")], None),
+        ([lookups([1], "b.example", answers=f"cdn.example,{OUTSIDER}")], "b.example"),
+        (
+            [lookups([1, 2, 3], ["a.x", "b.x", "c.x"], [DESK, DESK, "10.9.9.9"], answers=OUTSIDER)],
+            "b.x",
+        ),
+        ([lookups([1], "c.example", "10.9.9.9", answers=OUTSIDER)], "c.example"),
+        ([lookups([1], "9.113.0.203.in-addr.arpa", qtype_name="PTR", answers=OUTSIDER)], None),
+    ],
+)
+def test_a_connections_name(steps, name):
+    assert name_of(*steps) == name
+
+
+def test_claims_that_wait_are_bounded(monkeypatch):
+    monkeypatch.setattr(claims, "MAX_PENDING", 50)
+    matcher = claims.ClaimMatcher(tally := Tally())
+    matcher.named(records("ssl", range(80), server_name="a.example"))
+    assert matcher.pending.height + tally.total("evicted") == 80
+    assert matcher.named(connections([0, 79])).conn["claimed"].to_list() == [None, "a.example"]
+
+
+def test_through_a_proxy_the_peer_is_the_name():
+    calls, visits = timer(240, 30, 0.2), np.random.default_rng(0).uniform(0, 7000, 300)
+    steps = [
+        step
+        for times, host in ((calls, "c2.evil.example"), (visits, "www.google.com"))
+        for step in (
+            connections(times, DESK, PROXY, 3128),
+            records("http", times, DESK, PROXY, 3128, method="CONNECT", uri=f"{host}:443"),
+        )
+    ]
+    (found,) = incidents(*steps)
+    assert (found.direction, found.peer, found.names) == (
+        "outbound",
+        "evil.example",
+        ("c2.evil.example",),
+    )
+    assert (found.targets, found.connections) == ((PROXY,), 30)
+
+
+def test_a_well_known_name_counts_only_if_dns_agrees():
+    times, honest = timer(200, 60, 0.2), "192.0.2.1"
+    claim = [connections(times), records("ssl", times, server_name="www.google.com")]
+    others = [
+        lookups(times[::4] + 7, "www.bing.com", answers=honest),
+        connections(times[::4] ** 1.01, DESK, honest),
+        records("ssl", times[::4] ** 1.01, DESK, honest, server_name="www.bing.com"),
+    ]
+    assert incidents(*claim) == []
+    assert incidents(*claim, *others, lookups([0], "www.google.com", answers=OUTSIDER)) == []
+    (found,) = incidents(*claim, *others)
+    assert (found.peer, found.names) == (OUTSIDER, ("www.google.com",))
+
+
+def test_a_sites_own_domain_lowers_a_beacon_to_a_lead():
+    traffic = connections(timer(60, 40)), lookups([0], "api.vendor.example", answers=OUTSIDER)
+    assert len(incidents(*traffic)) == 1
+    judgement = judge(*traffic, domain="Vendor.example")
+    assert judgement.incidents == []
+    assert judgement.leads(1)[0].sub_scores["not well-known peer"] == 0.25
+
+
+def test_a_tunnel_through_a_resolver_blames_the_client():
+    names = [f"{n:040x}.t.example" for n in range(50)]
+    asked, repeated = (
+        lookups(range(50), names),
+        lookups(range(50), names, "10.0.0.2", "198.51.100.1"),
+    )
+    assert [(one.host, one.names) for one in incidents(asked, repeated)] == [(DESK, ("t.example",))]
+    assert [one.host for one in incidents(repeated)] == ["10.0.0.2"]
+    assert incidents(Events()) == []
