@@ -26,7 +26,7 @@ def traffic():
         [f"10.0.0.{n}" for n in rng.zipf(1.5, count) % 40],
         [f"192.0.2.{n}" for n in rng.zipf(2, count) % 9],
         rng.choice([80, 443], count),
-        orig_bytes=rng.integers(1, 10**6, count),
+        orig_bytes=rng.integers(1, 10**5, count),
         duration=rng.uniform(0, 500, count),
     ).conn
 
