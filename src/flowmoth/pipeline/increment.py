@@ -61,7 +61,7 @@ def judge_increment(
     watch.finish(growth_is_news=True)
     watch.commit(*memory.to_commit(watch.progress.horizon))
     outbox = state.database.outbox()
-    news = {event.id: event for _, event in outbox}
+    news = {one.id: one for _, one in outbox if not watch.ledger.is_dismissed(one)}
     standing = standing_incidents(state.database, tally)
     if others := sum(one.id not in news for one in standing):
         tally.note(f"not shown, as unchanged: {counted(others, 'incident')}")

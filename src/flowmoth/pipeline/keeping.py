@@ -52,6 +52,8 @@ class Keeping:
         if not self.paths:
             raise InputError("--follow needs a log, such as conn.log, or its folder")
         paths = followable(self.paths)
+        if self.folder is not None and Path(self.folder).resolve() in map(Path.resolve, paths):
+            raise InputError(f"the state {self.folder} is the input: choose another place")
         watch = self._live(self._default_state(paths) if self.folder is None else self._state())
         return lambda: watch.follow(paths, stop), watch.overview
 

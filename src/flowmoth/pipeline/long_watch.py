@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -28,6 +29,8 @@ from flowmoth.state.folder import Frames, Records, State
 from flowmoth.state.horizon import DAY, horizon
 from flowmoth.state.listing import stored_period, stored_progress
 from flowmoth.state.retired import Retired
+
+_CLAIM_DAYS = 30  # past the horizon, for connections that stay open so long
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,9 @@ class LongWatch:
             self.watch.claims.pending = conformed(pending, CLAIM_SCHEMA)
         self._finished: list[Entry] = []
         self._dismissals = Dismissals()
+        self.dismissals_changed()
         self._unjudged_since, self._being_judged_since = self.progress.unjudged_since, math.inf
+        self._in_use: set[Path] = set()
         self._has_connections = False
         self._last: Judgement | None = None
 
@@ -94,7 +99,9 @@ class LongWatch:
         """For a full judgement, which `conclude` must follow."""
         since = self._being_judged_since = min(self._unjudged_since, self._being_judged_since)
         self._unjudged_since = math.inf
-        return Snapshot(self._segments(), self.present.time, since, frozenset(self.ledger.entries))
+        segments = self._segments()
+        self._in_use = {segment.path for segment in segments}
+        return Snapshot(segments, self.present.time, since, frozenset(self.ledger.entries))
 
     def judge(self, snapshot: Snapshot) -> Judgement:
         """It changes nothing that the watch uses, so it may run beside it."""
@@ -105,8 +112,9 @@ class LongWatch:
 
     def judge_latest(self, since: float, new_since: float) -> None:
         """Judge only the traffic `since` a time, and announce what began after `new_since`."""
-        store = self._store_of([one for one in self._segments() if one.end >= since])
         with writing(self.state.folder):
+            compact(self.state.store, self._in_use)
+            store = self._store_of([one for one in self._segments() if one.end >= since])
             store.forget(since)
         self.dismissals_changed()
         grouped = self._dismissals.applied(self._judged(store).grouped)
@@ -134,7 +142,7 @@ class LongWatch:
         unseen -= {one.id for one in found}
         found += (entry.incident for key, entry in self.ledger.entries.items() if key in unseen)
         self.events += self.ledger.update(found, clock, growth_is_news=growth_is_news)
-        self._last, self._being_judged_since = judgement, math.inf
+        self._last, self._being_judged_since, self._in_use = judgement, math.inf, set()
         if judgement.period:
             times = (*self.progress.period, *judgement.period)
             self.progress = replace(self.progress, period=(min(times), max(times)))
@@ -153,8 +161,7 @@ class LongWatch:
                 "claims": [self.watch.claims.pending],
                 "retired": [self._retired.rows],
             }
-        in_use = self._being_judged_since < math.inf
-        self.state.commit(records, frames, self.events, self._finished, sweep=not in_use)
+        self.state.commit(records, frames, self.events, self._finished, self._in_use)
         self.events, self._finished = [], []
 
     def overview(self, incidents: Sequence[Incident]) -> Overview:
@@ -191,6 +198,8 @@ class LongWatch:
         seen = {segment.path for segment in snapshot.segments}
         store.segments = judged.segments + [one for one in store.segments if one.path not in seen]
         self.progress = replace(self.progress, horizon=before)
+        claims = self.watch.claims
+        claims.pending = claims.pending.filter(pl.col("ts") >= before - _CLAIM_DAYS * DAY)
         over = [
             key
             for key, entry in self.ledger.entries.items()

@@ -29,7 +29,7 @@ class Dismissal:
     @staticmethod
     def of(incident: Incident, note: str) -> "Dismissal":
         peers = incident.detail.peers
-        if len(peers) >= _LISTED_PEERS or (incident.peer is None and not incident.names):
+        if len(peers) >= _LISTED_PEERS:
             others = (one for one in incident.detail.addresses if one != incident.host)
             peers = tuple(dict.fromkeys((*peers, *others)))
         return Dismissal(incident.id, incident.family, incident.host, peers, note, time.time())

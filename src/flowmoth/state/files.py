@@ -5,7 +5,7 @@ import re
 import secrets
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -97,11 +97,11 @@ def as_segment(store: RollupStore, path: Path, stored: StoredFile) -> Segment:
     return store.write(stored.label, rollup.merge(rows))
 
 
-def compact(store: RollupStore) -> None:
+def compact(store: RollupStore, in_use: Collection[Path] = ()) -> None:
     """Merge small segments of like size, so that files stay few and a row is seldom rewritten."""
     tiers: defaultdict[tuple[str, int], list[Segment]] = defaultdict(list)
     for segment in store.segments:
-        if segment.rows * _MERGED_AT_ONCE <= MOST_ROWS:
+        if segment.rows * _MERGED_AT_ONCE <= MOST_ROWS and segment.path not in in_use:
             tiers[segment.table, max(segment.rows.bit_length() // 2, 5)].append(segment)
     for (table, _), segments in tiers.items():
         while len(segments) >= _MERGED_AT_ONCE:

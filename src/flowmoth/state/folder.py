@@ -7,7 +7,7 @@ names are removed. A kill or a full disk at any moment therefore leaves the last
 import sqlite3
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -65,12 +65,11 @@ class State(ExitStack):
         frames: Frames,
         events: Sequence[Incident] = (),
         finished: Sequence[Entry] = (),
-        *,
-        sweep: bool = True,
+        in_use: Collection[Path] = (),
     ) -> None:
         """Each kind of records and each label of frames replaces the last of its name.
 
-        Without `sweep`, files that drop out are left for a judgement that is still reading them.
+        Files that drop out are removed, bar those `in_use` by a judgement that is still running.
         """
         with explained(self.folder):
             self.store.flush()
@@ -82,8 +81,7 @@ class State(ExitStack):
                 link.executemany("INSERT INTO outbox (body) VALUES (?)", zip(map(packed, events)))
                 _add_finished(link, finished)
             self._saved |= {kind: dict(values) for kind, values in records.items()}
-            if sweep:
-                self._sweep()
+            self._sweep(in_use)
 
     def deliver(self) -> Iterator[Incident]:
         """An event leaves the outbox when the next is asked for: a kill repeats at most one."""
@@ -174,9 +172,9 @@ class State(ExitStack):
         link.executemany("DELETE FROM records WHERE kind = ? AND key = ?", gone)
         link.executemany("INSERT OR REPLACE INTO records VALUES (?, ?, ?)", changed)
 
-    def _sweep(self) -> None:
+    def _sweep(self, in_use: Collection[Path] = ()) -> None:
         for path in files.own_files(self.folder):
-            if path.name not in self._saved["file"]:
+            if path.name not in self._saved["file"] and path not in in_use:
                 path.unlink()
 
 

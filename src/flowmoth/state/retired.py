@@ -26,10 +26,16 @@ _NOT_KEPT = (*_OF_A_VERDICT, "measures", "support", "subject", "incident")
 _PRUNED = pl.col("pruned")
 
 _ENDS = ("source", "target", "port", "proto", "query")
+
+
+def _rarest_as_one(kept: int) -> tuple[pl.Expr]:
+    return (pl.col("connections").rank("ordinal", descending=True).over("id").clip(0, kept),)
+
+
 _FOLDS = (
     (2_000, (*_ENDS, pl.col("hour") // 24)),
     (2_000, _ENDS),
-    (70_000, (pl.col("connections").rank("ordinal", descending=True).over("id").clip(0, 50_000),)),
+    (70_000, _rarest_as_one(70_000)),
 )
 """In turn: the rows that an incident may have, and what those past it are merged by."""
 

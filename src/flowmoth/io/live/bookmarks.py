@@ -99,16 +99,20 @@ class Bookmarks:
     def __iter__(self) -> Iterator[Bookmark]:
         return iter(self._by_key.values())
 
-    def put(self, bookmark: Bookmark, earlier: str | None = None) -> str:
-        """Add it in place of the one whose key is `earlier`, and return its own key."""
+    def put(self, bookmark: Bookmark, earlier: str | None = None) -> str | None:
+        """Add it in place of the one whose key is `earlier`, and return its own key.
+
+        One that is not past its header is left out, since it would fit other files too.
+        """
         for key in (earlier, bookmark.key):
             self._remove(key)
-        if bookmark.position:
-            self._by_key[bookmark.key] = bookmark
-            alike = self._by_head[min(bookmark.position, HEAD_BYTES)].setdefault(bookmark.head, {})
-            alike[bookmark.key] = bookmark
-            if bookmark.stamp:
-                self._by_stamp[bookmark.stamp] = bookmark
+        if bookmark.position <= len(bookmark.header):
+            return None
+        self._by_key[bookmark.key] = bookmark
+        alike = self._by_head[min(bookmark.position, HEAD_BYTES)].setdefault(bookmark.head, {})
+        alike[bookmark.key] = bookmark
+        if bookmark.stamp:
+            self._by_stamp[bookmark.stamp] = bookmark
         return bookmark.key
 
     def in_file(self, head: bytes) -> list[Bookmark]:

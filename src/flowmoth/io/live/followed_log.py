@@ -26,7 +26,7 @@ from flowmoth.io.logs.reader import LOG_FORMATS, LogReader
 from flowmoth.io.ordering.interleaving import with_source
 from flowmoth.io.sources import Source
 
-_TAIL_ROWS = 255
+_TAIL_ROWS = 31
 _STRAY_SECONDS = 3600.0
 _SHORTEST_GAP = 900.0  # beyond any sensor's timeouts
 
@@ -41,6 +41,8 @@ class Trail:
     """The time that its records had reached."""
     longest_pause: float = 0.0
     lists_connections: bool = False
+    header: str = ""
+    """The last that it had, in Latin-1. A truncation may take it away."""
 
 
 class FollowedLog:
@@ -81,6 +83,8 @@ class FollowedLog:
         """The records of at most one chunk. The bookmarks then stand right after them."""
         if self.rotated or self._earlier:
             steps, heard = self._read_rotated(), True
+            if self.file is not None:
+                self.file.is_behind = True  # it may have grown meanwhile
         else:
             steps, heard = self._read_live()
         if self._reader and self._patience.has_run_out(heard, not self.is_behind):
@@ -113,7 +117,8 @@ class FollowedLog:
         steps = self._start(self.file.name, start, lines) if start else []
         self._left_live_file = False
         closed = b"#close" in self.file.cursor.tail[-64:]
-        self.trail = replace(self.trail, bookmark=None if closed else self.file.key)
+        header = self.file.cursor.header.decode("latin-1") or self.trail.header
+        self.trail = replace(self.trail, bookmark=None if closed else self.file.key, header=header)
         if self._reader is not None:
             steps.append(self._reader.feed(lines))
             if self.is_named and not self.file.is_behind:
@@ -124,7 +129,9 @@ class FollowedLog:
         try:
             return self._next_rotated_lines()
         except InputError as error:
-            self._tally.lose(str(error))
+            source = self._earlier[0] if self._earlier else None
+            if not (source and source.is_being_written):  # then it is taken up again later
+                self._tally.lose(str(error))
             self._earlier = self._earlier_key = None
             return []
 
@@ -152,6 +159,9 @@ class FollowedLog:
         """A new file may have another format. One that has none goes on in the old."""
         header = LineCutter(name, self._tally).cut(start.header)
         format, steps = _format_of(header + lines), []
+        if format not in LOG_FORMATS and self._reader is None:
+            header = LineCutter(name, self._tally).cut(self.trail.header.encode("latin-1"))
+            format = _format_of(header + lines)
         if format in LOG_FORMATS and (self._reader is None or format != self._reader.format):
             steps += [self._reader.flush()] if self._reader else []
             self._reader = LogReader(format, name, self._options, self._tally)
@@ -167,8 +177,10 @@ class FollowedLog:
         trail = self.trail
         busiest = max((frame for _, frame in events.logs()), key=len)
         times = record_times(events.conn if events.conn.height else busiest)
-        self.progress = float(np.median(times[-_TAIL_ROWS:]))
-        reached = np.maximum.accumulate(times[times <= self.progress + _STRAY_SECONDS])
+        last = times[-_TAIL_ROWS:]
+        self.progress = float(np.median(last))
+        believed = self.progress + _STRAY_SECONDS + 2 * (self.progress - last.min())
+        reached = np.maximum.accumulate(times[times <= believed])
         if self._is_catching_up and self._starts_file and trail.latest is not None:
             self._report_gap(
                 trail.latest, float(reached[reached >= trail.latest].min(initial=math.inf))

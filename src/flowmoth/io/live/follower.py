@@ -84,6 +84,8 @@ class Follower:
 
     def _steps(self) -> Iterator[Events]:
         self._finder.look()
+        if not self._logs:
+            self._tally.warn("the folder has no log with records yet: waiting for one")
         held, self._held = self._held, Events()
         if held:
             yield held

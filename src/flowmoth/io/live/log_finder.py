@@ -1,10 +1,10 @@
 """Finding the logs to follow, and their files that were rotated away before they were read."""
 
+import math
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from flowmoth.core.schema import ReadOptions
@@ -96,35 +96,29 @@ class LogFinder(ExitStack):
         for path in files_in(folder):
             if live_name(path.name) != path.name or (path in self.logs and self.logs[path].file):
                 continue
-            try:
-                if (source := self._if_wanted(path)) and is_plain(source):
+            with self._unless_it_moves(path):
+                if self._is_log(source := Source(path), path) and is_plain(source):
                     self._open(path)
-            except InputError as error:
-                if path.exists():
-                    self._tally.lose(str(error))
 
-    def _if_wanted(self, path: Path) -> Source | None:
-        """None for a log of another kind, and for one that does not show its kind yet."""
-        source = Source(path)
-        stamp = stamp_of(source)
-        if self._examined.get(path) in (stamp, stamp.split(":")[1]):
-            return None
+    @contextmanager
+    def _unless_it_moves(self, path: Path) -> Iterator[None]:
+        """A file that cannot be read is a loss, bar one that is being moved or compressed."""
+        try:
+            yield
+        except InputError as error:
+            if path.exists() and not isinstance(error.__cause__, EOFError):
+                self._tally.lose(str(error))
+
+    def _is_log(self, source: Source, live: Path) -> bool:
+        """False for a log of another kind, and for one that does not show its kind yet."""
+        path, stamp = Path(str(source.path)), stamp_of(source)
+        inode = stamp.split(":")[1]
+        if self._examined.get(path) in (stamp, inode) or _is_own_output(path):
+            return False
         self._examined[path] = stamp
-        head, reader = source.head, None
-        with suppress(InputError):
-            if (format := detect_format(source)) in LOG_FORMATS:
-                reader = LogReader(format, source.name, ReadOptions(), SilentTally())
-                lines = head[: head.rfind(b"\n") + 1].decode("utf-8-sig", errors="replace")
-                records = reader.feed(lines.replace("\r", "").encode())
-                if records or reader.flush() or reader.parser.is_mixed:
-                    return source
-            elif format in TRAFFIC_FORMATS:
-                self._tally.lose(f"--follow reads no capture such as {path}: use --state from cron")
-        if len(head) >= HEAD_BYTES:
-            if reader is not None and not reader.parser.other_kind:
-                return source  # a log that begins with damage
-            self._examined[path] = stamp.split(":")[1]  # growth will not change its kind
-        return None
+        if (verdict := _lists_traffic(source, self._tally)) is False:
+            self._examined[path] = inode  # growth will not change its kind
+        return bool(verdict or (self.logs.get(live) or self._new_log(live)).trail.header)
 
     def _queue_rotated_files(self) -> None:
         began, first_time = time.time(), self.looked_at is None
@@ -138,10 +132,11 @@ class LogFinder(ExitStack):
                 listed.add(path)
                 if live := self._live_path(path, folder):
                     asked_for = path.parent in self._whole_folders
-                    self._queue(path, live, is_wanted=asked_for or not first_time)
+                    with self._unless_it_moves(path):
+                        self._queue(path, live, is_wanted=asked_for or not first_time)
         self._examined = {path: stamp for path, stamp in self._examined.items() if path in listed}
         for log in self.logs.values():
-            self._sort(log)
+            _sort_rotated_files(log)
         if first_time or not any(log.is_behind for log in self.logs.values()):
             self.looked_at = began
 
@@ -159,28 +154,27 @@ class LogFinder(ExitStack):
         return None
 
     def _queue(self, path: Path, live: Path, is_wanted: bool) -> None:
-        try:
-            source = Source(path)
-            if self._bookmarks.is_unchanged(stamp := stamp_of(source)):
-                return
-            if self._examined.get(path) == stamp or not source.head:
-                return
-            known = self._bookmarks.in_file(source.head[:HEAD_BYTES])
-            if any(one.key in log.keys_in_use for one in known for log in self.logs.values()):
-                return  # a log still has it open under its old name
-            if not self._if_wanted(path):
-                return
-            for one in known:
-                self._log(live).found(one.key)
-            if unwanted := [one for one in known if one.status == "unwanted"]:
-                self._bookmarks.put(replace(unwanted[0], seen=Cursor().bookmark().seen))
-            elif not is_wanted:
-                self._bookmarks.put(Cursor().after(source.head[:HEAD_BYTES]).bookmark("unwanted"))
-            elif known or not self._is_ancient(source, self._log(live)):
-                self._log(live).rotated.append(source)
-        except InputError as error:
-            if path.exists() and not isinstance(error.__cause__, EOFError):
-                self._tally.lose(str(error))
+        source = Source(path)
+        if self._bookmarks.is_unchanged(stamp := stamp_of(source)):
+            return
+        if self._examined.get(path) == stamp or not (head := source.head[:HEAD_BYTES]):
+            return
+        passed = Cursor().after(head).bookmark("unwanted")
+        marks = self._bookmarks.in_file(head)
+        known = [one.key for one in marks if one.status != "unwanted"]
+        if any(key in log.keys_in_use for key in known for log in self.logs.values()):
+            return  # a log still has it open under its old name
+        if not self._is_log(source, live):
+            return
+        log = self._log(live)
+        for key in known:
+            log.found(key)
+        if not known and (not is_wanted or any(one.key == passed.key for one in marks)):
+            self._bookmarks.put(passed)
+        elif known or not self._is_ancient(source, log):
+            log.rotated.append(source)
+            if is_plain(source):
+                del self._examined[path]  # its last line may have to wait until it has settled
 
     def _is_ancient(self, source: Source, log: FollowedLog) -> bool:
         """An old archive looks new after a change of its owner or its mode."""
@@ -189,12 +183,39 @@ class LogFinder(ExitStack):
         untouched = source.path.stat().st_mtime < self.looked_at - _OLDEST_WANTED
         return untouched and log_start(source) < log.trail.latest - _OLDEST_WANTED
 
-    def _sort(self, log: FollowedLog) -> None:
-        def starts(sources: Iterable[Source]) -> Iterable[tuple[float, Source]]:
-            for source in sources:
-                with suppress(InputError):  # archived meanwhile, and found again there
-                    yield log_start(source), source
 
-        timed = sorted(starts(log.rotated), key=lambda pair: pair[0])
-        log.rotated.clear()
-        log.rotated.extend(source for _, source in timed)
+def _sort_rotated_files(log: FollowedLog) -> None:
+    """By their first records, since numbers in names count up or down."""
+    timed, header = [], log.trail.header.encode("latin-1")
+    while log.rotated:
+        with suppress(InputError):  # archived meanwhile, and found again there
+            start = log_start(source := log.rotated.popleft())
+            if start == -math.inf:
+                start = log_start(Source.starting_with(header + source.head))
+            timed.append((start, source))
+    log.rotated.extend(source for _, source in sorted(timed, key=lambda pair: pair[0]))
+
+
+def _lists_traffic(source: Source, tally: Tally) -> bool | None:
+    """None while the file is too short to tell."""
+    head, reader = source.head, None
+    with suppress(InputError):
+        if (format := detect_format(source)) in LOG_FORMATS:
+            reader = LogReader(format, source.name, ReadOptions(), SilentTally())
+            lines = head[: head.rfind(b"\n") + 1].decode("utf-8-sig", errors="replace")
+            if reader.feed(lines.replace("\r", "").encode()) or reader.flush():
+                return True
+        elif format in TRAFFIC_FORMATS:
+            tally.lose(f"--follow reads no capture such as {source.name}: use --state from cron")
+    if reader is not None and reader.parser.is_mixed:
+        return True
+    if len(head) < HEAD_BYTES:
+        return None
+    return reader is not None and not reader.parser.other_kind  # it may begin with damage
+
+
+def _is_own_output(path: Path) -> bool:
+    """Alerts that are printed into the followed folder must not come back as a sensor's."""
+    with suppress(OSError):
+        return os.path.samestat(path.stat(), os.fstat(1))
+    return False

@@ -204,7 +204,12 @@ class Unread(Source):
             at += max(size, 12)
         return header
 
+    @property
+    def is_being_written(self) -> bool:
+        """Also true of one that has just been moved away."""
+        with suppress(OSError):
+            return abs(time.time() - Path(str(self.path)).stat().st_mtime) < SETTLED_SECONDS
+        return True
+
     def _may_grow(self) -> bool:
-        with self._explained():
-            age = time.time() - Path(str(self.path)).stat().st_mtime
-        return self._is_plain and abs(age) < SETTLED_SECONDS
+        return self._is_plain and self.is_being_written
