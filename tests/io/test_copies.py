@@ -100,6 +100,12 @@ def test_the_copy_that_has_a_name_is_kept(tmp_path):
     assert sorted(events.conn["uid"]) == ["Ca", "Cb", "Cc"]
 
 
+def test_a_request_that_is_repeated_across_a_rotation_is_no_copy(tmp_path):
+    (tmp_path / "http.1.log").write_text(other_tsv("http"))
+    (tmp_path / "http.2.log").write_text(other_tsv("http").replace("10.5\t", "11.5\t"))
+    assert read(tmp_path)[0].http.height == 2
+
+
 def test_requests_that_came_together_are_no_copies(tmp_path):
     (tmp_path / "dns.log").write_text(other_tsv("dns") * 2)
     assert read(tmp_path)[0].dns.height == 2
@@ -111,6 +117,7 @@ REAL = {
     "retries at once": [calls([0, 0.001, 0.002], conn_state="REJ", duration=0.0002)],
     "retries in whole seconds": [calls([0, 0, 1], uid=None, start=1.7e9)],
     "retries across a rotation": [calls([0, 0.5]), calls([1], "D")],
+    "a UDP retry across a rotation": [calls([at], uid=None, proto="udp") for at in (0, 1)],
     "a flood from one port": [calls(FLOOD, **ANSWERED)],
     "a flood across a rotation": [calls(FLOOD), calls(FLOOD + 20, "D")],
     "a flood in whole seconds": [calls(FLOOD // 1, uid=None, start=1.7e9)],

@@ -117,3 +117,10 @@ def test_a_formula_after_a_semicolon_stays_text(tmp_path, text, guarded):
 def test_a_log_that_is_not_there_is_an_error(log, name, message):
     with pytest.raises(InputError, match=message):
         extract(log, log.with_name("out.csv"), log=name)
+
+
+def test_a_line_break_from_the_wire_splits_no_record(tmp_path):
+    request = other_object("http") | {"uri": "/a\r\n=1"}
+    (given := tmp_path / "http.log").write_text(json_lines([request]))
+    extract(given, output := tmp_path / "out.csv", log="http")
+    assert next(open_inputs(output).events()).http["uri"].to_list() == [r"/a\x0d\x0a=1"]

@@ -125,7 +125,8 @@ def _text_format(text: str, name: str) -> Format:
         return "zeek-tsv"
     if re.search(r"^[ \t]*@(relation|attribute)\s", text, re.MULTILINE | re.IGNORECASE):
         return "arff"
-    if re.match(r'[\s\[]*\{\s*"', text):
+    # A log that was cut from a longer one may begin inside a record.
+    if re.match(r'([^\n]*\n)??[\s\[]*\{\s*"', text):
         for format, keys in _JSON_KEYS.items():
             if re.search(rf'"({keys})\\?"\s*:', text):
                 return format

@@ -30,7 +30,11 @@ def one_spelling(text: str) -> str:
 
 
 def with_formula_guards(text: pl.Expr) -> pl.Expr:
-    """Text for a CSV file, with a `'` before all that a spreadsheet would run as a formula."""
+    """Text for a CSV file, with a `'` before all that a spreadsheet would run as a formula.
+
+    Line breaks are escaped as in Zeek, so that each record stays one line.
+    """
+    text = text.str.replace_many(["\n", "\r"], [r"\x0a", r"\x0d"])
     return text.str.replace_all(f"(^|;)({_FORMULA})", "${1}'${2}")
 
 

@@ -48,7 +48,7 @@ def test_a_shippers_wrapping_is_taken_off(parse, wrapping):
 
 
 def test_a_logs_own_marks_for_no_value_and_for_sets(parse):
-    settings = "#unset_field\tNONE\n#empty_field\tEMPTY\n#set_separator\t|\n"
+    settings = "#unset_field\tNONE\n#empty_field\tEMPTY\n#set_separator\t| \n"
     log = zeek_tsv().replace("\t-\t-\t-\t-", "\tEMPTY\tNONE\tNONE\tNONE").replace("ssl,", "ssl|")
     rows = parse(log.replace("#unset_field\t-\n", settings))
     assert rows.drop("label", "family").rows() == RECORDS
@@ -82,3 +82,16 @@ def test_reports_on_open_connections_are_kept_apart(tmp_path, name, content):
     (tmp_path / name).write_text(content)
     (events,) = open_inputs(tmp_path).events()
     assert [(log, frame.height) for log, frame in events.logs()] == [("open_conn", 3)]
+
+
+@pytest.mark.parametrize(
+    "row", ['1.5, 10.0.0.1, 10.0.0.2, a.org,"x,y"', '1.5,10.0.0.1,10.0.0.2,a.org,"x,y",,']
+)
+def test_a_table_may_have_padding_or_empty_cells_at_the_end(parse, row):
+    rows = parse(f"ts,id.orig_h,id.resp_h,query,answers\n{row}\n", "dns")
+    assert rows.select("query", "answers").rows() == [("a.org", "x,y")]
+
+
+def test_a_json_log_may_begin_inside_a_record(parse, tally):
+    assert parse(json_lines(zeek_objects())[30:]).height == 2
+    assert "line 1 is not one whole JSON object" in tally.warnings[0]

@@ -173,7 +173,12 @@ class DelimitedParser(LogParser):
             line = lines[place]
             if not line.strip(header.separator + b' \t"') or self.is_trailer(line):
                 continue
-            lines[place] = header.separator.join(self.mend(line.split(header.separator), header))
+            surplus = header.separator * (_field_count(line, header) - len(header.names))
+            if surplus and line.endswith(surplus):
+                lines[place] = line.removesuffix(surplus)
+            else:
+                cells = self.mend(line.split(header.separator), header)
+                lines[place] = header.separator.join(cells)
             if _field_count(lines[place], header) == len(header.names):
                 sound[place] = True
             else:

@@ -44,8 +44,15 @@ def joined_answers(answers: pl.Expr) -> pl.Expr:
 
 def _sent_text(cells: Cells, *names: str) -> pl.Series:
     text = cells.raw(*names)
+    if _is_padded(cells):
+        text = text.str.strip_chars(" ")
     empty = text == ""
     return text.set(empty.fill_null(False), None) if empty.any() else text
+
+
+def _is_padded(cells: Cells) -> bool:
+    """Whether the table pads its cells. An address has no spaces of its own."""
+    return len(cells) > 0 and " " in (cells.raw("id_resp_h")[0] or "")
 
 
 def _domain(cells: Cells, *names: str) -> pl.Series:

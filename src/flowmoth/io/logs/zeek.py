@@ -57,7 +57,7 @@ class ZeekTsvParser(DelimitedParser):
     """Whether Zeek wrote the lines, and not a program that writes tables."""
 
     def comment(self, line: bytes) -> None:
-        text = line.decode().rstrip("\t\n")
+        text = line.decode().rstrip()
         if path := re.match(r'"?#path\W+([\w-]{1,60})', text):
             self._path = path[1]
         elif text.startswith("#separator"):

@@ -37,6 +37,8 @@ _ALIKE_IN: dict[Log, tuple[str, ...]] = {
     "alert": ("signature_id",),
 }
 _SIZES = ("orig_pkts", "resp_pkts", "orig_bytes", "resp_bytes")
+_OWN_BURST = pl.col("burst") * (1 << 32) + pl.col(SOURCE)
+"""One source's part of a burst. One number groups faster than two."""
 _IS_FINE = pl.col("ts") != pl.col("ts").floor()
 """Whether the clock shows parts of a second."""
 
@@ -92,54 +94,57 @@ class Copies:
 
     def _copies(self, log: Log, suspects: pl.DataFrame) -> pl.Series:
         """The `row` of each copy, which is null for one of an earlier step."""
-        repeated = suspects.select(_is_repeated_by_its_source(log)).to_series()
-        copies, rest = suspects["row"].filter(repeated), suspects.filter(~repeated)
+        suspects = suspects.with_row_index("place").with_columns(
+            is_lone=pl.len().over(_OWN_BURST) == 1
+        )
+        several = suspects.filter(~pl.col("is_lone"))
+        repeated = several.filter(_is_repeated_by_its_source(log))
+        copies, rest = (
+            repeated["row"],
+            suspects.join(repeated, "place", "anti", maintain_order="left"),
+        )
         rest = rest.filter(pl.col(SOURCE).min().over("burst") != pl.col(SOURCE).max().over("burst"))
         if rest.is_empty():
             return copies
         rest = rest.with_columns(
-            is_named=pl.col("uid").is_in(self._named().implode()) if log == "conn" else False,
-            is_sure=pl.col("is_no_retry")
-            & (pl.len().over("burst", SOURCE) == 1).all().over("burst"),
+            is_named=pl.col("uid").is_in(self._named(log).implode()).fill_null(False),
+            is_sure=pl.col("is_no_retry") & pl.col("is_lone").all().over("burst"),
         )
         sure = pl.col("is_sure") | _IS_FINE | (pl.col("uid") == pl.col("first_uid"))
-        exact = self._matched(log, rest, ["burst", "ts"], SOURCE, sure, self._same_clock)
+        moments = rest.with_columns(
+            group=(pl.col("burst").diff().ne(0) | pl.col("ts").diff().ne(0))
+            .fill_null(False)
+            .cum_sum()
+        )
+        exact = self._matched(log, moments, SOURCE, sure, self._same_clock)
         # Sources that agree on a time share a clock, so their other records are distinct.
         rest = exact.with_columns(
-            clock=pl.when("is_copy")
-            .then("first_source")
-            .otherwise(SOURCE)
-            .min()
-            .over("burst", SOURCE)
+            clock=pl.when("is_copy").then("first_source").otherwise(SOURCE).min().over(_OWN_BURST)
         ).filter(~pl.col("is_copy"))
-        near = self._matched(log, rest, ["burst"], "clock", pl.col("is_sure"), self._same_link)
+        sure = pl.col("is_sure") & (pl.col("uid") != pl.col("first_uid")).fill_null(True)
+        near = self._matched(log, rest.with_columns(group="burst"), "clock", sure, self._same_link)
         return pl.concat([copies, *(found.filter("is_copy")["row"] for found in (exact, near))])
 
     def _matched(
         self,
         log: Log,
         rows: pl.DataFrame,
-        group: list[str],
         side: str,
         sure: pl.Expr,
         proven: set[tuple[int, int]],
     ) -> pl.DataFrame:
-        """Match the n-th record of each `side` in a `group`, and add whether each `is_copy`.
+        """Match the n-th record by time of each `side` in a `group`, and add `is_copy`.
 
         A retry across a rotation would match too. So the two sources must be `proven` to overlap:
         by one match that is `sure`, or by matches at several times for most records of either.
         """
-        turn = pl.int_range(pl.len()).over(*group, side)
-        preferred = [pl.col("row").is_not_null(), ~pl.col("kept"), ~pl.col("is_named"), SOURCE]
-        firsts = {f"first_{name}": pl.col(name).first() for name in (SOURCE, "ts", "uid")}
-        rows = (
-            rows.sort("burst", "ts", maintain_order=True)
-            .with_columns(twins=pl.struct(*group, turn).hash())
-            .sort(preferred, maintain_order=True)
-            .with_columns(**{name: first.over("twins") for name, first in firsts.items()})
+        first = _originals(rows, side)
+        rows = rows.with_columns(
+            is_first=first == np.arange(len(first)),
+            **{f"first_{name}": rows[name].gather(first) for name in (SOURCE, "ts", "uid")},
         )
         is_near = (pl.col("ts") - pl.col("first_ts")).abs() <= CLOCK_SECONDS
-        is_match = ~pl.col("twins").is_first_distinct() & is_near
+        is_match = ~pl.col("is_first") & is_near
         rows = rows.with_columns(is_match=is_match)
         moment = pl.struct("key", pl.col("ts") // CLOCK_SECONDS).hash()
         evidence = rows.filter("is_match").group_by(SOURCE, "first_source")
@@ -154,20 +159,44 @@ class Copies:
         believed = pair.is_in([(one << 32) + other for one, other in proven])
         return rows.with_columns(is_copy=pl.col("is_match") & believed)
 
-    def _named(self) -> pl.Series:
-        """The uids that recent ssl and http records have."""
-        blocks = [block for log in NAMING_LOGS for block in self._seen[log].recent()]
+    def _named(self, log: Log) -> pl.Series:
+        """For connections, the uids that recent ssl and http records have."""
+        naming = NAMING_LOGS if log == "conn" else ()
+        blocks = [block for other in naming for block in self._seen[other].recent()]
         uids = [block["uid"].filter(block["kept"]) for block in blocks]
         return pl.concat(uids) if uids else pl.Series(dtype=pl.UInt64)
+
+
+def _originals(rows: pl.DataFrame, side: str) -> np.ndarray:
+    """For each row, the place of the original among the n-th rows of its `group`'s sides.
+
+    That is the one that was given earlier, or else has a name, or else is of the first source.
+    """
+    groups = rows["group"].cast(pl.Int64).to_numpy() << 32
+    order, starts = _runs(groups + rows[side].to_numpy())
+    turns = np.empty_like(order)
+    turns[order] = np.arange(len(order)) - starts
+    unfit = rows.select(SOURCE, ~pl.col("is_named", "kept"), pl.col("row").is_not_null())
+    order, starts = _runs(groups + turns, *(column.to_numpy() for column in unfit))
+    first = np.empty_like(order)
+    first[order] = order[starts]
+    return first
+
+
+def _runs(keys: np.ndarray, *ties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order by key, then by `ties` from the last; and where each key begins in it."""
+    order = np.lexsort((*ties, keys))
+    begins = np.r_[True, np.diff(keys[order]) != 0]
+    return order, np.flatnonzero(begins)[np.cumsum(begins) - 1]
 
 
 def _fingerprints(log: Log, records: pl.DataFrame) -> pl.DataFrame:
     """As much of each record as is needed to tell a copy."""
     has_ports = pl.col("id.orig_p").is_not_null()
     is_connection = "duration" in records.columns
+    # Only what failed is retried.
     if is_connection:
-        # UDP that comes again so soon continues its connection. TCP is retried only if it failed.
-        had_effect = (pl.col("proto") == "udp") | ((pl.col("proto") == "tcp") & _answered())
+        had_effect = pl.col("proto").is_in(["tcp", "udp"]) & _answered()
     else:
         had_effect = pl.col("rcode_name").is_not_null() if log == "dns" else pl.lit(True)
     return records.select(
@@ -231,7 +260,7 @@ def _is_repeated_by_its_source(log: Log) -> pl.Expr:
         (pl.len() <= MAX_EXPORTS) & pl.col("has_ports").all() & (pl.col("sizes").n_unique() == 1)
     )
     later = ~pl.struct("burst", SOURCE).is_first_distinct()
-    return again | (is_one.over("burst", SOURCE) & later)
+    return again | (is_one.over(_OWN_BURST) & later)
 
 
 class _Memory:
