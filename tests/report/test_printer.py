@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -24,10 +25,10 @@ class Found:
 
 @pytest.fixture
 def output(capfd, infection):
-    def run(output_format, by=None, live=False):
+    def run(output_format, by=None, live=False, overview=infection):
         with running(quiet=True) as job:
             job.tally.not_run["upload"] = "a.log has no byte counts"
-            Printer(job, output_format, None, (), None, by).print(Found(infection, live))
+            Printer(job, output_format, None, (), None, by).print(Found(overview, live))
         return capfd.readouterr()
 
     return run
@@ -55,6 +56,14 @@ def test_what_was_not_looked_for_is_said_once_even_when_quiet(output, output_for
     sentence = "Could not look for upload: a.log has no byte counts."
     said = [sentence in stream for stream in output(output_format)]
     assert said == [output_format == "text", output_format != "text"]
+
+
+def test_a_withdrawn_incident_is_marked_and_not_summed_up(output, infection, incident):
+    overview = replace(infection, incidents=(*infection.incidents, incident(withdrawn=True)))
+    text, eve, ecs = (output(name, None, True, overview).out for name in ("text", "eve", "ecs"))
+    assert "\nwithdrawn: port scan" in text
+    assert "3 incidents in all" in text
+    assert eve.count('"flowmoth_withdrawn":["true"]') == ecs.count('"withdrawn":true') == 1
 
 
 def test_siem_formats_have_no_hosts():

@@ -254,7 +254,7 @@ def test_the_page_of_leads(path, open_report, infection):
     page = open_report(path)
     assert "2024-03-04 09:00:00 to 2024-03-05 09:00:00" in page.inner_text("header")
     assert page.locator(".family").all_text_contents() == ["upload", "beacon"]
-    assert page.inner_text(".factors").split("\n")[-2:] == ["0.40", "well-known peer"]
+    assert page.inner_text(".factors").split("\n")[:2] == ["0.40", "well-known peer"]
     page.fill("#search", "993/tcp 192.0.2.0/24 eu.backup")
     assert page.locator(".family").all_text_contents() == ["beacon"]
     write_leads(path, [], None, about=(), tally=Tally())

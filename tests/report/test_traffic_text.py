@@ -104,7 +104,7 @@ def test_leads_stand_by_kind_with_their_factors(printed, infection):
         "2. 10.0.0.7 <-> backup.example  port 443",
         "   2024-03-04 09:00:00 UTC for 10 min, score 0.40, in incident abc",
         "   - 80 MB sent to backup.example",
-        "     ■■■■■■■■■■  1.00  bytes sent",
-        "     ■■■■        0.40  well-known peer",
+        "     0.40  well-known peer",
+        "     1.00  bytes sent",
     ]
     assert printed(leads_view([])).startswith("No leads")

@@ -57,7 +57,9 @@ class Printer:
             raise InputError("--format csv is for a table; for traffic use --format json")
         elif found.live:
             self._as_they_come(found)
-            self._sum_up(found.overview(), recap_view)
+            overview = found.overview()
+            standing = tuple(one for one in overview.incidents if not one.withdrawn)
+            self._sum_up(replace(overview, incidents=standing), recap_view)
         else:
             for _ in found:
                 pass

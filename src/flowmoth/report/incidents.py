@@ -75,7 +75,7 @@ def ranked_view(ranked: Ranked, in_full: int = TOLD_IN_FULL) -> RenderableType:
 
 def live_view(incident: Incident) -> RenderableType:
     mark = "started: " if incident.status == "open" else "ended: "
-    return Group(incident_view(incident, mark), "")
+    return Group(incident_view(incident, "withdrawn: " if incident.withdrawn else mark), "")
 
 
 def incident_title(incident: Incident, mark: str = "") -> Text:

@@ -7,13 +7,12 @@ from rich.text import Text
 
 from flowmoth.core.tally import Tally
 from flowmoth.incidents.overview import Lead
-from flowmoth.report.outline import Bar
 from flowmoth.report.overview import caveat_lines, opening
 from flowmoth.report.terminal import bullets, heading, indented, spaced, table, text
 from flowmoth.report.wording import counted, since
 
 WHAT_LEADS_ARE = (
-    "A lead is worth a look, and is often harmless. Its score comes from the factors beside it, "
+    "A lead is worth a look, and is often harmless. Its score comes from the factors below it, "
     "each from 0 to 1: the lowest is what speaks against it."
 )
 NO_LEADS = "Nothing in this traffic comes near a detection."
@@ -44,6 +43,11 @@ def service(lead: Lead) -> str:
     return f"port{'s' * (len(lead.ports) > 1)} {_first_of(lead.ports, 2)}" if lead.ports else ""
 
 
+def factors(lead: Lead) -> list[tuple[str, float]]:
+    """The weakest first."""
+    return sorted(lead.sub_scores.items(), key=lambda factor: factor[1])
+
+
 def leads_view(
     leads: Sequence[Lead], period: tuple[float, float] | None = None, tally: Tally | None = None
 ) -> RenderableType:
@@ -68,6 +72,6 @@ def _lead_view(rank: int, lead: Lead) -> RenderableType:
         bullets(reason.text for reason in lead.reasons[:_REASONS_SHOWN]),
     ]
     if lead.sub_scores:
-        rows = [(Bar(value), f"{value:.2f}", factor) for factor, value in lead.sub_scores.items()]
-        body.append(indented(table(["", ">", ""], rows)))
+        rows = [(f"{value:.2f}", factor) for factor, value in factors(lead)]
+        body.append(indented(table([">", ""], rows)))
     return Group(name, indented(Group(*body), _MARGIN))

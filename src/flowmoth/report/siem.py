@@ -21,6 +21,7 @@ _ECS_SEVERITIES = {1: 73, 2: 47, 3: 21}
 _BEYOND_ECS = (
     *("status", "sources", "targets", "source_count", "target_count", "ports", "port_count"),
     *("connections", "filter", "uids", "merged", "host", "peer", "names", "raised_by"),
+    "withdrawn",
 )
 
 
@@ -35,6 +36,7 @@ def eve_alert(incident: Incident) -> dict[str, Any]:
     metadata: dict[str, Sequence[object]] = {
         "id": [incident.id],
         "status": [incident.status],
+        "withdrawn": ["true"] if incident.withdrawn else [],
         "score": [f"{incident.score:.3f}"],
         "connections": [incident.connections],
         "end": [_eve_time(incident.end)],

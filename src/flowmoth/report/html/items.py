@@ -95,7 +95,7 @@ def lead_item(rank: int, lead: Lead) -> Item:
         ),
         "span": [lead.start, lead.end],
         "reasons": [reason_data(reason) for reason in lead.reasons],
-        "factors": [[printable(name), round(value, 2)] for name, value in lead.sub_scores.items()],
+        "factors": [[printable(name), round(value, 2)] for name, value in lead_words.factors(lead)],
         "facts": _pairs(facts),
     }
 
