@@ -157,9 +157,8 @@ def _time_blocks(
         return groups
     n_blocks = _BLOCKS_PER_PART * fewest
     with np.errstate(invalid="ignore"):
-        means = (np.bincount(groups, np.where(timed, times, 0)) / np.bincount(groups, timed))[
-            groups
-        ]
+        means = np.bincount(groups, np.where(timed, times, 0)) / np.bincount(groups, timed)
+    means = means[groups]
     tick = min(_MINUTE, np.ptp(times[timed]) / (10 * n_blocks)) or 1.0
     for stamps in (np.floor(means / tick), means):  # A few short bursts have too few minutes.
         cuts = []
