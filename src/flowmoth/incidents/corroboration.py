@@ -23,7 +23,7 @@ def corroborated(findings: pl.DataFrame) -> pl.DataFrame:
         .group_by("subject")
         .agg(
             pl.col("family", "confidence", "unexplained").first(),
-            pl.col("start").min(),
+            pl.col("start", "port").min(),
             host=HOST.min(),
             peer=OTHER_END.min(),
         )
@@ -51,9 +51,9 @@ def corroborated(findings: pl.DataFrame) -> pl.DataFrame:
 
 def _support(weak: pl.DataFrame, subjects: pl.DataFrame) -> pl.DataFrame:
     """The most that each other family (`lender`) has `lent` to each weak subject."""
-    others = subjects.select("host", "peer", "start", lender="family", lent="confidence")
+    others = subjects.select("host", "peer", "port", "start", lender="family", lent="confidence")
     of_host = others.group_by("host", "lender").agg(pl.col("start").min(), pl.col("lent").max())
-    of_pair = others.group_by("host", "peer", "lender").agg(pl.col("lent").max())
+    of_pair = others.group_by("host", "peer", "port", "lender").agg(pl.col("lent").max())
     infected = (
         others.filter(pl.col("lent") >= THRESHOLD)
         .sort("start", "lender")
@@ -64,7 +64,10 @@ def _support(weak: pl.DataFrame, subjects: pl.DataFrame) -> pl.DataFrame:
         pl.col("start_right") - pl.col("start"),
     )
     cases = [
-        unexplained.join(of_pair, ["host", "peer"]).with_columns(pl.col("lent") * _SAME_PEER),
+        # Two views of one channel are no independent evidence.
+        unexplained.join(of_pair, ["host", "peer"])
+        .filter(pl.col("port").ne_missing(pl.col("port_right")))
+        .with_columns(pl.col("lent") * _SAME_PEER),
         # A lead gains nothing from what began long after it.
         unexplained.join(of_host, "host")
         .filter(later <= _NEAR_SECONDS)

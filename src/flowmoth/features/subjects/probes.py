@@ -51,13 +51,13 @@ def _scans(part: Part) -> Subjects | None:
     )
     closed = ports.filter("failed", "telling")
     subjects = with_measures(
-        rows.group_by("subject").agg(pl.col("source", "subnet", "direction").first()),
+        rows.group_by("subject").agg(pl.col("source", "target", "subnet", "direction").first()),
         closed.group_by("subject").len("closed_ports"),
         peak(closed, 60, "closed_ports_minute"),
         peak(ports.filter("failed"), HOUR, "failed_ports_hour"),
         peak(ports.filter("telling", proto="tcp"), 60, "probed_ports_minute"),
     ).fill_null(0)
-    alike = (pl.col("closed_ports") >= 3).sum().over("source", "subnet")
+    alike = pl.col("target").filter(pl.col("closed_ports") >= 3).n_unique().over("source", "subnet")
     return Subjects(subjects.with_columns(hosts_alike=alike), rows)
 
 
