@@ -17,7 +17,6 @@ from flowmoth.detections.measures import quoted, rule_inputs
 from flowmoth.fuzzy.inputs import NumberInput
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import Bound, Rule
-from flowmoth.fuzzy.sentences import premise
 
 _MOST_MEASURED_REASONS = 2
 _NOTABLE_FACTOR = 0.9
@@ -147,10 +146,15 @@ class Detection:
             base = self._rule_base(tuple(singly))
             row = pl.DataFrame([{name: measures.get(name) for name in base.inputs_by_name}])
             for bound, degree in zip(bounds, base.strengths(row, n_jobs=1)[0], strict=True):
-                scores[premise([bound], base.inputs_by_name)] = round(float(degree), 3)
+                scores[_demand(bound, base.inputs_by_name[bound.input])] = round(float(degree), 3)
         return scores | {
             f"not {excluding.name}": left for excluding, left in self._lowering(measures)
         }
+
+
+def _demand(bound: Bound, spec: Any) -> str:
+    side = "more" if bound.at_least else "less"
+    return f"{spec.description} is {amount_text(bound.value, spec.unit)} or {side}"
 
 
 def _in_words(kind: str, rule: Rule) -> str:

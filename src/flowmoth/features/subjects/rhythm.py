@@ -10,9 +10,7 @@ RHYTHM_MEASURES = (
     seconds("period", "the typical time between calls"),
     share("jitter", "the spread of the times between calls"),
     share("steadiness", "the share of gaps that lie within 0.5 to 1.6 periods"),
-    Measure(
-        "certainty", "the evidence of a rhythm, as zeros in the odds against chance", "zeros", 1000
-    ),
+    Measure("certainty", "the rhythm's certainty (6 is a million to one against chance)", "", 1000),
     count("gaps", "the number of gaps that were measured", "gaps"),
     text("gap_sample", "some of the gaps, in seconds"),
 )
