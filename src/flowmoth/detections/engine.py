@@ -1,7 +1,8 @@
 """Running detections over the rollups: each table is built once, each detection scored alone."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from flowmoth.detections.detection import Detection
 from flowmoth.detections.measures import CONNECTIONS
 from flowmoth.features.names.feeds import Feeds
 from flowmoth.features.rollups.store import RollupStore
+from flowmoth.features.rollups.tables import Rollups
 from flowmoth.features.subjects.catalog import TABLES
 from flowmoth.features.subjects.census import Census
 from flowmoth.features.subjects.part import Part
@@ -37,28 +39,42 @@ def find(
     for detection in detections:
         if detection.table != CONNECTIONS:
             readers[detection.table].append(detection)
-    found = [pl.DataFrame(schema=FINDING_SCHEMA)]
-    for part, by_hour in _parts(store, census, feeds):
-        for name, own in readers.items():
-            if TABLES[name].by_hour == by_hour and (subjects := TABLES[name].build(part)):
-                found += (_findings(one, subjects, part, most_leads) for one in own)
-        if not by_hour:
-            found.append(_flagged(part, behaviours))
+    judge = _Judge(readers, census, behaviours, feeds, most_leads, store.is_one_part)
+    found = list(store.map_sources(judge.sources))
+    if not judge.whole:
+        found += store.map_hours(judge.hours, "flows")
     lowered = pl.when(direction="external").then(_EXTERNAL).otherwise(1)
     return pl.concat(found, rechunk=True).with_columns(pl.col("severity") * lowered)
 
 
-def _parts(store: RollupStore, census: Census, feeds: Feeds | None) -> Iterator[tuple[Part, bool]]:
-    """Each part, and whether it is for the tables that go by the hour."""
-    for rollups in store.by_source():
-        part = Part(rollups, census, feeds)
-        yield part, False
-        if store.is_one_part:
-            yield part, True
-            return
-    earlier: dict[str, pl.DataFrame] = {}
-    for flows in store.by_hour("flows"):
-        yield Part({"flows": flows}, census, earlier=earlier), True
+@dataclass(frozen=True)
+class _Judge:
+    """Gives the findings in parts of the rollups. It may travel to another machine."""
+
+    readers: dict[str, list[Detection]]
+    census: Census
+    behaviours: Behaviours
+    feeds: Feeds | None
+    most_leads: int
+    whole: bool
+    """Whether one part holds everything, and so serves the tables that go by the hour too."""
+
+    def sources(self, rollups: Rollups) -> pl.DataFrame:
+        part = Part(rollups, self.census, self.feeds)
+        found = [*self._in(part, by_hour=False), _flagged(part, self.behaviours)]
+        return pl.concat([*found, *(self._in(part, by_hour=True) if self.whole else ())])
+
+    def hours(self, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        earlier: dict[str, pl.DataFrame] = {}
+        found = [pl.DataFrame(schema=FINDING_SCHEMA)]
+        for flows in parts:
+            found += self._in(Part({"flows": flows}, self.census, earlier=earlier), by_hour=True)
+        return pl.concat(found)
+
+    def _in(self, part: Part, *, by_hour: bool) -> Iterable[pl.DataFrame]:
+        for name, own in self.readers.items():
+            if TABLES[name].by_hour == by_hour and (subjects := TABLES[name].build(part)):
+                yield from (_findings(one, subjects, part, self.most_leads) for one in own)
 
 
 def _findings(

@@ -70,13 +70,21 @@ def read_traffic(
 ) -> Iterator[Events]:
     """The records of the sources: sorted in one `exact_order`, or only interleaved by time."""
     reading = Reading(options, tally, stop)
-    name = sources[0].name if len(sources) == 1 else "the input"
+    steps = _accounted(read_originals(sources, reading), input_name(sources), reading)
+    yield from sort_events(steps) if exact_order else steps
+
+
+def read_originals(sources: Sequence[Source], reading: Reading) -> Iterator[Events]:
+    """The records, interleaved and without copies. The caller must `account_for` the reading."""
     steps = interleaved(reading.streams(sources))
     # A thread that waits on a pipe could not be stopped.
     if not any(source.is_pipe for source in sources):
         steps = read_ahead(steps)
-    steps = _counted_once(steps, name, reading)
-    yield from sort_events(steps) if exact_order else steps
+    return map(Copies(reading.tally).originals, steps)
+
+
+def input_name(sources: Sequence[Source]) -> str:
+    return sources[0].name if len(sources) == 1 else "the input"
 
 
 def lists_connections(frame: Any) -> bool:
@@ -90,13 +98,13 @@ def frame_traffic(
     """The records in a data frame, read by the same rules as a file."""
     table = open_frame(frame)
     steps = interleaved([Stream(0.0, read_typed(table, options, tally))])
-    steps = _counted_once(steps, table.name, Reading(options, tally))
+    steps = _accounted(map(Copies(tally).originals, steps), table.name, Reading(options, tally))
     yield from sort_events(steps) if exact_order else steps
 
 
-def _counted_once(steps: Iterable[Events], name: str, reading: Reading) -> Iterator[Events]:
-    copies, found = Copies(reading.tally), 0
-    for events in map(copies.originals, steps):
+def _accounted(steps: Iterable[Events], name: str, reading: Reading) -> Iterator[Events]:
+    found = 0
+    for events in steps:
         found += count_made(events, reading.tally)
         yield events
     account_for(name, found, reading)

@@ -4,10 +4,11 @@ import secrets
 import tempfile
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,11 @@ MOST_ROWS = 700_000
 """About the most rows that are held, and that are judged at once."""
 _BUCKETS = 4096
 _ROW_GROUP = 16_384
+
+Result = TypeVar("Result")
+Selection = Mapping[str, Sequence[str]] | None
+Lane = tuple[int, int]
+"""One of several equal shares of the rows: its place, and how many there are."""
 
 
 @dataclass(frozen=True)
@@ -104,31 +110,45 @@ class RollupStore:
             for gone in {s.path for s in old} - {s.path for s in self.segments}:
                 gone.unlink()
 
-    def by_source(self, columns: Mapping[str, Sequence[str]] | None = None) -> Iterator[Rollups]:
+    def map_sources(
+        self, work: Callable[[Rollups], Result], columns: Selection = None
+    ) -> Iterator[Result]:
+        """The work's result for each part of `by_source`. A cluster's store does it elsewhere."""
+        return map(work, self.by_source(columns))
+
+    def map_hours(
+        self, work: Callable[[Iterable[pl.DataFrame]], Result], table: str
+    ) -> Iterator[Result]:
+        """The work's result for each lane of `by_hour`, of which this store has one."""
+        yield work(self.by_hour(table))
+
+    def by_source(self, columns: Selection = None, lane: Lane = (0, 1)) -> Iterator[Rollups]:
         """All the tables, in parts of which each has all the rows of some sources.
 
         With `columns`, only those tables and columns, and a key may have several rows.
         """
         total = sum(map(self.rows, ROLLUPS))
         count = 1 if self.is_one_part else min(-(-total // self._most_rows), _BUCKETS)
+        count += -count % lane[1]
         if count > 1:
             self.flush()
         edges = np.linspace(0, _BUCKETS, count + 1).astype(int).tolist()
-        for low, high in pairwise(edges):
+        for low, high in list(pairwise(edges))[lane[0] :: lane[1]]:
             wanted = pl.col("bucket").is_between(low, high, "left")
             yield {
                 name: self._read(name, self.segments, wanted, columns[name] if columns else None)
                 for name in columns or ROLLUPS
             }
 
-    def by_hour(self, table: str) -> Iterator[pl.DataFrame]:
+    def by_hour(self, table: str, lane: Lane = (0, 1)) -> Iterator[pl.DataFrame]:
         """One table in order of time, in parts of which each has all of some targets' hours."""
         self.flush()
         segments = [segment for segment in self.segments if segment.table == table]
-        for hours, rows in _runs_of_hours(segments, self._most_rows):
+        for hours, rows in _runs_of_hours(segments, self._most_rows * lane[1]):
             holding = [s for s in segments if not s.rows_by_hour.keys().isdisjoint(hours)]
             count = -(-rows // self._most_rows)
-            for part in range(count):
+            count += -count % lane[1]
+            for part in range(lane[0], count, lane[1]):
                 wanted = pl.col("hour").is_between(hours[0], hours[-1])
                 wanted &= pl.col("target").hash() % count == part if count > 1 else True
                 yield self._read(table, holding, wanted, None)

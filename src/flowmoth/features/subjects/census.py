@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import polars as pl
 
@@ -56,8 +56,8 @@ class Census:
 def take_census(store: RollupStore, site: Site) -> Census | None:
     """None if the store is empty. Parts share no source, so their counts of hosts add up."""
     parts: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
-    for rollups in store.by_source(_COLUMNS):
-        for name, counts in _count(rollups, site).items():
+    for counted in store.map_sources(partial(_count, site=site), _COLUMNS):
+        for name, counts in counted.items():
             parts[name].append(counts)
             if len(parts[name]) > 8:
                 parts[name] = [_JOIN[name](pl.concat(parts[name]))]

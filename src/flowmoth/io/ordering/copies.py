@@ -58,7 +58,7 @@ class Copies:
 
     def recall(self, log: Log, blocks: Sequence[pl.DataFrame]) -> None:
         """Blocks in the layout of another release are of no use, and are passed over."""
-        nothing = _fingerprints(log, pl.DataFrame(schema=LOG_SCHEMAS[log]))
+        nothing = fingerprints(log, pl.DataFrame(schema=LOG_SCHEMAS[log]))
         for block in blocks:
             if block.schema == nothing.with_columns(kept=True).schema:
                 self._seen[log].add(block)
@@ -80,7 +80,7 @@ class Copies:
         return Events.of({log: self.originals_of(log, frame) for log, frame in logs}, events.clock)
 
     def originals_of(self, log: Log, records: pl.DataFrame) -> pl.DataFrame:
-        prints = _fingerprints(log, records)
+        prints = fingerprints(log, records)
         records = records.drop(SOURCE, strict=False)
         suspects = _bursts(prints, self._seen[log].alike(prints))
         kept = np.ones(records.height, bool)
@@ -190,7 +190,7 @@ def _runs(keys: np.ndarray, *ties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return order, np.flatnonzero(begins)[np.cumsum(begins) - 1]
 
 
-def _fingerprints(log: Log, records: pl.DataFrame) -> pl.DataFrame:
+def fingerprints(log: Log, records: pl.DataFrame) -> pl.DataFrame:
     """As much of each record as is needed to tell a copy."""
     has_ports = pl.col("id.orig_p").is_not_null()
     is_connection = "duration" in records.columns
