@@ -7,6 +7,7 @@ from benchmarks.scenarios.parts import (
     DESK,
     HOUR,
     OUTSIDER,
+    PING,
     SERVER,
     SUBNET,
     UDP,
@@ -119,6 +120,24 @@ def office_hours_beacon(interval, jitter, days):
 def beacon_in_bursts(rng):
     times = (timer(rng, 300, 4 * HOUR, 0.2)[:, None] + [0, 2, 5]).ravel()
     return [sessions(rng, times, DESK, OUTSIDER, 443, 600, 1200)]
+
+
+def beacon_that_changes_pace(rng):
+    paces = [timer(rng, interval, 3 * HOUR, 0.2) for interval in (200, 10, 60)]
+    times = np.concatenate([3 * HOUR * place + pace for place, pace in enumerate(paces)])
+    return [sessions(rng, times, DESK, OUTSIDER, 443, 600, 1200)]
+
+
+def ping_stream(count, seconds, size):
+    def make(rng):
+        fields = PING | {
+            "orig_bytes": count * size,
+            "resp_bytes": count * size,
+            "duration": seconds,
+        }
+        return [draft(np.zeros(1), orig=DESK, resp=OUTSIDER, **fields)]
+
+    return make
 
 
 def changing_addresses(count):
@@ -275,6 +294,7 @@ ATTACKS = {
         "30 min, off at night": office_hours_beacon(1800, 0.3, 3),
         "4 h, off at night": office_hours_beacon(4 * HOUR, 0.1, 7),
         "three connections each time": beacon_in_bursts,
+        "its pace is changed": beacon_that_changes_pace,
         "by ICMP": lambda rng: [pings(timer(rng, 120, 3 * HOUR, 0.2), DESK, OUTSIDER, True)],
         "by DNS, direct": under_cover(beacon(30, 0.3, 53, size=50, **UDP)),
         "by DNS, through a resolver": under_cover(beacon_by_lookups),
@@ -296,6 +316,7 @@ ATTACKS = {
     },
     "long connection": {
         "a shell on an odd port": one_session(OUTSIDER, 4444, 9000, 7000, 5 * HOUR),
+        "a ping every 20 s for a day": ping_stream(4320, DAY, 56),
         "to a bare address": under_cover(one_session(OUTSIDER, 443, 9000, 7000, 9 * HOUR)),
     },
     "upload": {

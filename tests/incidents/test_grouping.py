@@ -197,3 +197,14 @@ def test_leads_come_by_kind_with_those_in_incidents_among_them():
     )
     assert judgement.leads(1) == [beacon, scanning]
     assert judgement.overview().leads == (polling,)
+
+
+@pytest.mark.parametrize(("size", "rules"), [(56, []), (1000, ["data in pings"])])
+def test_pings_that_carry_data_are_a_tunnel(size, rules):
+    sizes = dict.fromkeys(("orig_bytes", "resp_bytes"), 200 * size) | dict.fromkeys(
+        ("orig_pkts", "resp_pkts"), 200
+    )
+    pings = connections(
+        [0], port=0, proto="icmp", conn_state="OTH", duration=200.0, **sizes, **{"id.orig_p": 8}
+    )
+    assert [one.reasons[2].rule for one in incidents(pings)] == rules

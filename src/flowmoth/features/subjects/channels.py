@@ -47,6 +47,7 @@ _NO_CONVERSATION = ("broadcast", "notice", "reply", "traceroute")
 _LOOKUPS = ("look-ups", "look-ups, with no connections seen")
 _RECOGNISED = ("ssl", "http", "quic")
 
+_SERVER = category("server", "the peer", "a resolver", "no resolver")
 _CHANNEL_MEASURES = (
     *(DIRECTION, ROLE, PROTO, PORT, text("peer", "the registered domain, or else the address")),
     *PEER_MEASURES,
@@ -246,8 +247,11 @@ def _lost_peers(part: Part) -> pl.DataFrame:
 
 
 def _long_connections(part: Part) -> Subjects | None:
-    # Browsers hold most of their connections for minutes.
-    least = pl.when(_ROLE == "web").then(4 * _LONG_SECONDS).otherwise(_LONG_SECONDS)
+    # Browsers hold most of their connections for minutes, and pings need a moment.
+    least = (
+        _ROLE.replace_strict({"web": 4.0, "ping": 0.1}, default=1.0, return_dtype=pl.Float64)
+        * _LONG_SECONDS
+    )
     rows = _conversations(part).filter(pl.col("longest") >= least, ~pl.col("empty"))
     if rows.is_empty():
         return None
@@ -258,10 +262,14 @@ def _long_connections(part: Part) -> Subjects | None:
     rows = rows.with_columns(
         subject_of(*_KEY), role=pl.when(is_flipped).then(server_role).otherwise(_ROLE)
     )
-    subjects = _measure(rows, part, pl.col("still_open").any())
-    return Subjects(
-        subjects.with_columns(state=either(pl.col("still_open"), "still open", "over")), rows
+    subjects = _measure(
+        rows, part, pl.col("still_open").any(), pl.col("packets").sum()
+    ).with_columns(
+        by=pl.lit("connections"),
+        state=either(pl.col("still_open"), "still open", "over"),
+        packet_size=pl.when(pl.col("packets") > 0).then(pl.col("sent") / pl.col("packets")),
     )
+    return Subjects(_with_resolvers(subjects, part), rows)
 
 
 def _uploads(part: Part) -> Subjects | None:
@@ -289,7 +297,7 @@ CHANNELS = Table(
         *RHYTHM_MEASURES,
         *CALL_MEASURES,
         category("by", "the kind of call", "connections", "changing addresses", *_LOOKUPS),
-        category("server", "the peer", "a resolver", "no resolver"),
+        _SERVER,
         category("clock", "the log's clock", "exact", "coarse"),
         category("timing", "the rhythm", "a round schedule", "another timer"),
         share("same_port", "the share of hours whose first call reuses a source port"),
@@ -302,8 +310,14 @@ CHANNELS = Table(
 )
 LONG_CONNECTIONS = Table(
     "long_connections",
-    "A host's connections to one peer and port, open ones too, from 5 minutes on (web: 20).",
-    (*_CHANNEL_MEASURES, category("state", "the connection", "still open", "over")),
+    "A host's connections to one peer and port, open ones too, from 5 minutes on; web from 20, "
+    "and pings from half a minute.",
+    (
+        *_CHANNEL_MEASURES,
+        _SERVER,
+        category("state", "the connection", "still open", "over"),
+        size("packet_size", "the payload of an average packet sent"),
+    ),
     _long_connections,
 )
 UPLOADS = Table(

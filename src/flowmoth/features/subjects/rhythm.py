@@ -23,8 +23,9 @@ CALL_MEASURES = (
 
 _SAME_CALL_SECONDS = 0.75
 _NIGHT_SECONDS = 6 * HOUR
+_FEWEST_HOURLY_GAPS = 10
 _MOST_SAMPLE_GAPS = 120
-# The share of gaps in each band when calls come at random: as they are, and after `_check_ins`.
+# The share of gaps in each band when calls come at random: as they are, and once picked over.
 _CHANCE = {"wide": (0.42, 0.58), "narrow": (0.10, 0.16)}
 _BANDS = {"wide": (0.5, 1.6), "narrow": (0.9, 1.1)}
 _TIME, _GAP, _CALL = pl.col("time"), pl.col("gap"), pl.col("calls")
@@ -87,15 +88,17 @@ def call_measures(calls: pl.DataFrame) -> pl.DataFrame:
 def rhythm_measures(calls: pl.DataFrame) -> pl.DataFrame:
     """`RHYTHM_MEASURES` for each subject that has gaps.
 
-    An implant may make several connections each time it wakes. So the rhythm is measured both of
-    the calls and of such check-ins, and the more certain one stands.
+    An implant may make several connections each time it wakes, and its operator may change its
+    pace. So where the calls as a whole have no rhythm, the check-ins or the steady hours may.
     """
     gaps = _gaps(
         _gaps(calls.select("subject", "time", "stretch")).filter(_begins(_SAME_CALL_SECONDS))
     )
-    both = [_measure(gaps, 0), _measure(_check_ins(gaps), 1)]
+    whole = _measure(gaps, 0)
     is_steady = (pl.col("steadiness") >= 0.8) & (pl.col("certainty") >= 4)
-    best = pl.concat(both).sort(is_steady, "certainty", "period", descending=True)
+    rest = gaps.filter(~SUBJECT.is_in(whole.filter(is_steady)["subject"].implode()))
+    tries = [whole, _measure(_check_ins(rest), 1), _measure(_steady_hours(rest), 1, "hour")]
+    best = pl.concat(tries).sort(is_steady, "certainty", "period", descending=True)
     return best.unique("subject", keep="first")
 
 
@@ -115,14 +118,31 @@ def _check_ins(gaps: pl.DataFrame) -> pl.DataFrame:
     return _gaps(marked.filter("first", bursty))
 
 
-def _measure(gaps: pl.DataFrame, variant: int) -> pl.DataFrame:
+def _steady_hours(gaps: pl.DataFrame) -> pl.DataFrame:
+    """The hours that keep a pace of their own, for subjects of whose hours many do."""
+    hour = ("subject", "hour")
+    gaps = gaps.drop_nulls("gap").with_columns(hour=_TIME // HOUR)
+    fits = (_GAP / _GAP.quantile(0.5, "lower").over(hour)).is_between(*_BANDS["wide"])
+    hours = (
+        gaps.with_columns(fits=fits)
+        .group_by(hour)
+        .agg(steady=(pl.len() >= _FEWEST_HOURLY_GAPS) & (pl.col("fits").mean() >= 0.85))
+    )
+    steady = pl.col("steady")
+    many = (steady.sum() >= 2) & (steady.mean() >= 1 / 3)
+    return gaps.join(
+        hours.filter(steady, many.over("subject")), hour, "semi", maintain_order="left"
+    )
+
+
+def _measure(gaps: pl.DataFrame, variant: int, *paced_by: str) -> pl.DataFrame:
     """Nights, when a machine is off, count neither for a rhythm nor against it."""
     ratio = _GAP / pl.col("period")
     steady = ratio.is_between(*_BANDS["wide"])
     measured = (
         gaps.lazy()
         .filter(_GAP.is_not_null())
-        .with_columns(period=_GAP.quantile(0.5, "lower").over("subject"))
+        .with_columns(period=_GAP.quantile(0.5, "lower").over("subject", *paced_by))
         .filter((_GAP < _NIGHT_SECONDS) | (ratio < 2))
         .with_columns(
             *(ratio.is_between(*ends).alias(band) for band, ends in _BANDS.items()),
@@ -130,7 +150,7 @@ def _measure(gaps: pl.DataFrame, variant: int) -> pl.DataFrame:
         )
         .group_by("subject")
         .agg(
-            pl.col("period").first(),
+            pl.col("period").quantile(0.5, "lower"),
             pl.col(*_BANDS).mean(),
             # Even jitter of j puts the median gap j / 2 from the period.
             jitter=(2 * pl.col("deviation").median()).round(4),
