@@ -36,7 +36,12 @@ def rolled(rows):
 
 
 def comparable(flows):
-    return flows.with_columns(calls.first_calls(flows["calls"])).sort(KEY)
+    """A short list of calls is left as it came."""
+    firsts = [
+        sorted({call // 4096**3 // 500: call for call in sorted(own, reverse=True)}.values())
+        for own in flows["calls"].to_list()
+    ]
+    return flows.with_columns(calls=pl.Series(firsts)).sort(KEY)
 
 
 def test_a_rollup_equals_a_plain_count(traffic):

@@ -4,7 +4,10 @@ A call is one Int64: its millisecond in the hour, and then the bytes sent, the b
 the duration, each as twelve bits on a logarithmic scale. Calls therefore sort by time.
 """
 
+import numpy as np
 import polars as pl
+
+from flowmoth.core.groups import stable_order
 
 MOST_CALLS = 32
 """Kept for each row of a rollup. Unlike a histogram of gaps, they merge exactly."""
@@ -15,6 +18,7 @@ _FIELD = 1 << 12
 _UNKNOWN = _FIELD - 1
 _STEPS = 128  # for each factor of e
 _MILLISECOND = _FIELD**3
+_SLOTS = 3_600_000 // SLOT_MS + 1
 
 
 def packed_call(
@@ -48,17 +52,30 @@ def _amount(shifted: pl.Expr) -> pl.Expr:
     return pl.when(code != _UNKNOWN).then((code / _STEPS).exp() - 1)
 
 
-def first_calls(calls: pl.Series) -> pl.Series:
-    """Each list cut down to the first call of each of its first `MOST_CALLS` slots."""
-    row, call = pl.col("index"), pl.col("call")
-    slot = call_millisecond(call) // SLOT_MS
-    return (
-        calls.list.sort()
-        .to_frame("call")
-        .with_row_index()
-        .explode("call", empty_as_null=False)
-        .filter(row.ne_missing(row.shift()) | slot.ne_missing(slot.shift()))
-        .group_by(row, maintain_order=True)
-        .agg(call.head(MOST_CALLS))["call"]
-        .alias(calls.name)
-    )
+def first_calls(calls: pl.Series, groups: np.ndarray) -> pl.Series:
+    """A list for each group, from its rows' calls or lists of calls.
+
+    One that is too long is cut down to the first call of each of its first `MOST_CALLS` slots.
+    """
+    if calls.dtype.is_nested():
+        groups = np.repeat(groups, calls.list.len().to_numpy())
+        calls = calls.explode(empty_as_null=False)
+    values = calls.to_numpy()
+    overfull = (np.bincount(groups) > MOST_CALLS)[groups]
+    cut = np.flatnonzero(overfull)
+    kept = np.append(np.flatnonzero(~overfull), cut[_earliest(values[cut], groups[cut])])
+    kept = kept[stable_order(groups[kept])]
+    rows = pl.DataFrame({"group": groups[kept], "calls": values[kept]}).set_sorted("group")
+    return rows.group_by("group", maintain_order=True).agg("calls")["calls"]
+
+
+def _earliest(calls: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The places of the calls to keep."""
+    order = np.argsort(calls)
+    order = order[stable_order(groups[order])]
+    slots = groups[order] * _SLOTS + calls[order] // (_MILLISECOND * SLOT_MS)
+    order = order[np.diff(slots, prepend=-1) != 0]
+    own = groups[order]
+    has_room = np.ones(len(order), bool)
+    has_room[MOST_CALLS:] = own[MOST_CALLS:] != own[:-MOST_CALLS]
+    return order[has_room]

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from flowmoth.features.rollups.calls import MOST_CALLS, first_calls
+from flowmoth.core.groups import Groups
+from flowmoth.features.rollups.calls import first_calls
 
 HOUR = 3600
 HOUR_OF_TS = (pl.col("ts") // HOUR).cast(pl.Int32)
@@ -57,39 +59,31 @@ class Rollup:
             return self.empty()
         if rows.height > _MOST_ROWS:
             return self.merge(pl.concat(map(self.merge, rows.iter_slices(_MOST_ROWS // 2))))
+        rows = rows.rechunk()
         keys = ["hour", "source", "target", *self.key]
         # The least of these is the first record, and its low bits say where it stands.
         rank = MILLISECOND_OF_TS * 65536 + pl.col("id.orig_p").fill_null(0)
-        merged = (
-            rows.with_columns(
-                key=rows.select(keys).hash_rows(_SEED),
-                first=rank * _MOST_ROWS + pl.int_range(pl.len()),
-            )
-            .group_by("key")
-            .agg(pl.col("first").min(), *self._aggregates(rows))
-        )
-        firsts = rows.select(*keys, "ts", "uid", "id.orig_p", *self.sample)
-        merged = firsts[merged["first"] % _MOST_ROWS].hstack(merged).select(self.schema.names())
-        return _with_first_calls(merged) if self.has_calls else merged
-
-    def _aggregates(self, rows: pl.DataFrame) -> list[pl.Expr]:
-        aggregates = [
-            pl.col("start").min(),
-            pl.col("end", *self.maxima).max(),
-            pl.col("connections", *self.sums).sum(),
-        ]
+        groups = Groups(rows.select(keys).hash_rows(_SEED))
+        ranks = rows.select(rank * _MOST_ROWS + pl.int_range(pl.len())).to_series().to_numpy()
+        firsts = groups.reduce(np.minimum, ranks) % _MOST_ROWS
+        merged = rows.select(*keys, "ts", "uid", "id.orig_p", *self.sample)[firsts]
+        columns = [_reduced(rows[name], how, groups) for name, how in self._aggregates.items()]
         if self.has_calls:
-            calls = pl.col("calls")
-            calls = (
-                calls.explode(empty_as_null=False) if rows.schema["calls"].is_nested() else calls
-            )
-            aggregates += [calls, pl.col("last_start").max(), pl.col("minutes").bitwise_or()]
-        return aggregates
+            columns.append(first_calls(rows["calls"], groups.of_row))
+        return merged.hstack(columns).select(self.schema.names())
+
+    @cached_property
+    def _aggregates(self) -> dict[str, np.ufunc]:
+        return (
+            {"start": np.minimum}
+            | dict.fromkeys(("end", *self.maxima), np.maximum)
+            | dict.fromkeys(("connections", *self.sums), np.add)
+            | ({"last_start": np.maximum, "minutes": np.bitwise_or} if self.has_calls else {})
+        )
 
 
-def _with_first_calls(rows: pl.DataFrame) -> pl.DataFrame:
-    overfull = rows["calls"].list.len() > MOST_CALLS
-    if not overfull.any():
-        return rows
-    cut = rows.filter(overfull)
-    return pl.concat([rows.filter(~overfull), cut.with_columns(first_calls(cut["calls"]))])
+def _reduced(values: pl.Series, how: np.ufunc, groups: Groups) -> pl.Series:
+    if how is np.maximum and (values.has_nulls() or not values.dtype.is_numeric()):
+        each = values.to_frame().group_by(pl.Series("group", groups.of_row), maintain_order=True)
+        return each.max()[values.name]
+    return pl.Series(values.name, groups.reduce(how, values.fill_null(0).to_numpy()))
