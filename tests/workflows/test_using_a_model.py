@@ -1,3 +1,4 @@
+import lzma
 import re
 from dataclasses import replace
 
@@ -142,3 +143,25 @@ def test_calibrate_takes_labels_from_a_column_of_another_name(trained):
     assert told.calibration.threshold == flowmoth.calibrate(LATER, trained()).calibration.threshold
     with pytest.raises(InputError, match="'verdikt'"):
         flowmoth.calibrate(renamed, trained(), label="verdikt")
+
+
+@pytest.fixture(scope="module")
+def netflow_sets(public_data):
+    """Some 5,000 shuffled rows of each, normal ones among them."""
+    folder = public_data / "netflow"
+    unsw = pl.read_parquet(folder / "NF-UNSW-NB15-v2_sample.parquet")
+    with lzma.open(folder / "NF-BoT-IoT-v2_reduced.csv.xz") as file:
+        bot = pl.read_csv(file.read(), infer_schema=False)
+    bot = bot.filter((pl.col("Attack") == "Benign") | (pl.int_range(pl.len()) % 70 == 0))
+    return [table.sample(5000, shuffle=True, seed=0) for table in (unsw, bot)]
+
+
+@pytest.mark.parametrize("scorer", ["trees", "rules"])
+@pytest.mark.parametrize("home", [0, 1])
+def test_drift_between_the_two_netflow_sets(netflow_sets, home, scorer):
+    detector = flowmoth.train(netflow_sets[home][:3000], scorer=scorer)
+    own, other = map(detector.conformed, (netflow_sets[home][3000:], netflow_sets[1 - home][:1000]))
+    for rows, drifted in ((own, False), (other, True), (pl.concat([own, other]), True)):
+        tally = Tally()
+        flowmoth.detect(rows, detector, tally=tally)
+        assert any("unlike any training row" in text for text in tally.warnings) == drifted
