@@ -65,12 +65,20 @@ def search_subsets(
         seed=rng.integers(2**31),
         **parameters,
     )
-    for masks, cutoff in _local_steps(front, most):
+    refine(front, budget - len(front.history), max_features)
+    ends = np.minimum(np.arange(1, n_generations + 1) * population_size, len(front.history))
+    return np.array(front.history)[ends - 1]
+
+
+def refine(front: Front, evaluations: int, max_features: int | None) -> None:
+    """Spend at most so many evaluations on local steps from the front's masks."""
+    budget = len(front.history) + evaluations
+    for masks, cutoff in _local_steps(
+        front, min(max_features or front.n_features, front.n_features)
+    ):
         if len(front.history) >= budget:
             break
         front.judge(masks[: budget - len(front.history)], cutoff)
-    ends = np.minimum(np.arange(1, n_generations + 1) * population_size, len(front.history))
-    return np.array(front.history)[ends - 1]
 
 
 def _trim(masks: np.ndarray, limits: np.ndarray, rng: np.random.Generator) -> None:

@@ -13,6 +13,7 @@ from flowmoth.selection.study.searcher import FILTER, Found, best_of
 from flowmoth.selection.study.settings import Settings
 from flowmoth.selection.study.statistics import Score, mutual_information, score
 from flowmoth.selection.study.validation import Validation
+from flowmoth.selection.subsets import refine
 
 CONSENSUS = "consensus"
 WEIGHTED_CONSENSUS = "weighted consensus"
@@ -37,7 +38,7 @@ def subset_sizes(n_features: int) -> list[int]:
 
 
 def agreed(runs: Sequence[Run], rows: Rows, settings: Settings) -> Found:
-    """The winner of a final on `rows`, with the median level of each of the runs' parameters."""
+    """The best on `rows` of the runs' subsets and votes, improved by local steps."""
     outcomes = [run[settings.optimizers[0]] for run in runs]
     levels = np.sort([outcome.levels for outcome in outcomes], axis=0)[len(outcomes) // 2]
     masks = np.array([outcome.weights for outcome in outcomes]) > 0
@@ -46,7 +47,8 @@ def agreed(runs: Sequence[Run], rows: Rows, settings: Settings) -> Found:
     front = validation.front()
     for subset in finalists(masks, others):
         if subset.sum() <= (settings.max_features or len(subset)):
-            front.challenge(validation.mask(Choice(subset, tuple(levels))))
+            front.judge([validation.mask(Choice(subset, tuple(levels)))])
+    refine(front, settings.evaluations // 2, settings.max_features)
     evaluations = len(runs) * settings.evaluations + len(front.history)
     winner = validation.choice(front.choice())
     return Found(winner if winner.weights.any() else outcomes[0].choice, evaluations, [])
