@@ -35,7 +35,7 @@ _CALLS_A_DAY = 288
 _SERVICE = """
 from flowmoth.cli.main import main
 from flowmoth.pipeline import live, pace
-live.COMMIT_SECONDS, pace.LONGEST_PAUSE = 0.0, 100.0
+live.COMMIT_SECONDS, pace.Pace._pause = 0.0, lambda *_: None
 main()
 """
 
