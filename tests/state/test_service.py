@@ -255,3 +255,29 @@ def test_silence_skipping_and_the_tally_are_told(caplog):
     assert "being skipped: of 50 log records, 40 damaged" in after(100, read=50, damaged=40)
     assert after(100, read=50, damaged=40) == ""
     assert after(3000, read=50).startswith("so far: read 250 log records; skipped 81 damaged")
+
+
+def test_a_model_scores_a_followed_log_as_the_file_also_after_a_kill(demo, tmp_path, eager):
+    log, model = demo[0] / "sample/tuesday.log", demo[0] / "sample/office.model"
+    events = iter(stream_detections(log, model, follow=True, state=tmp_path))
+    next(events)
+    events.close()
+    follow_once(log, tmp_path, tally := Tally(), model=model)
+    found, whole = flowmoth.incidents(tmp_path), flowmoth.detect(log, model)
+    assert tally.total("read") == 0
+    assert any("model" in one.raised_by for one in whole)
+    assert settled(found) == whole
+
+
+def test_a_models_windows_start_again_for_a_second_sensors_log(demo):
+    rows = flowmoth.read(demo[0] / "sample/monday.log").context
+    other = rows.with_columns(pl.col("id.orig_h", "id.resp_h").str.replace("^10[.]0[.]", "10.7."))
+    detector = flowmoth.Detector.load(demo[0] / "sample/office.model")
+
+    def flagged(*logs):
+        steps = [step for log in logs for step in (Events(conn=log), Events())]
+        found = watched(steps, tally := Tally(), detector=detector)[1].incidents
+        assert not tally.total("late")
+        return sum(one.connections for one in found if "model" in one.raised_by)
+
+    assert flagged(rows, other) == pytest.approx(2 * flagged(rows), rel=0.05)

@@ -7,6 +7,7 @@ import polars as pl
 from flowmoth.core.finding import TOTALS
 from flowmoth.core.memory import detached
 from flowmoth.state.files import conformed
+from flowmoth.state.horizon import DAY
 
 _RECORDS = (
     "family",
@@ -24,6 +25,7 @@ _OF_A_VERDICT = ("detection", "raised_by")
 """Taken from the incident's present findings, whose detection is sure to exist."""
 _NOT_KEPT = (*_OF_A_VERDICT, "measures", "support", "subject", "incident")
 _PRUNED = pl.col("pruned")
+_MARGIN = 2 * DAY  # a verdict also rests on what came before it, such as the look-up of a name
 
 _ENDS = ("source", "target", "port", "proto", "query")
 
@@ -41,7 +43,7 @@ _FOLDS = (
 
 
 class Retired:
-    """Once an incident reaches back past the horizon, all its findings are kept.
+    """Once an incident reaches back to near the horizon, all its findings are kept.
 
     Those whose traffic is `pruned` stand for it. The others count only if no later judgement finds
     the same records, for what is left of the traffic may be too little to convict.
@@ -80,7 +82,8 @@ class Retired:
         if "pruned" in joined:
             pruned |= _PRUNED.fill_null(False)
         rows = joined.with_columns(pruned=pruned).drop(_NOT_KEPT, strict=False)
-        rows = rows.filter(_PRUNED.any().over("id") | pl.col("id").is_in(self.ids))
+        is_old = pl.col("start").min().over("id") < horizon + _MARGIN
+        rows = rows.filter(is_old | pl.col("id").is_in(self.ids))
         if self.rows.height:
             silent = self.rows.filter(~pl.col("id").is_in(joined["id"].implode()))
             silent = conformed(silent, rows.schema, TOTALS)

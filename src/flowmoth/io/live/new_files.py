@@ -13,7 +13,7 @@ from flowmoth.io.live.unread import Unread, stamp_of
 from flowmoth.io.ordering.copies import Copies
 from flowmoth.io.ordering.interleaving import SOURCE, interleaved
 from flowmoth.io.sources import Source
-from flowmoth.io.traffic import account_for, count_made
+from flowmoth.io.traffic import account_for, count_made, input_name
 
 
 def read_new(
@@ -31,8 +31,7 @@ def read_new(
         events = copies.originals(Events.of(frames, step.clock))
         found += count_made(events, tally)
         yield events
-    name = sources[0].name if len(sources) == 1 else "the input"
-    account_for(name, found or not first_run, reading)
+    account_for(input_name(sources), found or not first_run, reading)
     for source in unread:
         bookmarks.put(source.bookmark(), source.earlier.key if source.earlier else None)
         tally.add("skipped", "records that were still being written", source.is_cut)
