@@ -153,3 +153,9 @@ def test_on_a_busy_link_no_row_waits_longer_than_the_limit():
 def test_a_full_buffer_lets_rows_out_even_when_all_are_tied():
     link = Link(max_rows=10)
     assert link.send(*[5] * 11) == [5] * 11
+
+
+def test_files_in_any_order_within_a_step_do_not_turn_the_present_back():
+    hours = [START + 3600 * hour + np.arange(0.0, 3600, 10) for hour in (0, 2, 3, 1)]
+    (present := Present()).see(np.concatenate(hours))
+    assert present.time == hours[2][-1]

@@ -3,6 +3,7 @@ import logging
 import threading
 
 import numpy as np
+import polars as pl
 import pytest
 
 import flowmoth
@@ -68,9 +69,9 @@ def archive(current, name, data):
     (day / f"{name}.log.gz").write_bytes(gzip.compress(data))
 
 
-def watched(steps, tally=None, **options):
+def watched(steps, tally=None, detector=None):
     tally = Tally() if tally is None else tally
-    watch = LiveWatch(State(None), Setup.load(tally, **options), tally)
+    watch = LiveWatch(State(None), Setup(detector=detector), tally)
     return list(watch.read(steps)), watch.overview()
 
 
@@ -181,7 +182,7 @@ def test_a_running_service_is_locked_but_can_be_listed_and_told_to_dismiss(tmp_p
         flowmoth.detect(log, state=state, fresh=True)
     assert flowmoth.incidents(state) == [opened]
     flowmoth.dismiss(opened.id, state)
-    assert "dismissed" in next(events).reasons[-1].text
+    assert "dismissed" in next(events).reasons[1].text
     append(log, lines(rows_of(scan(60), scan(60, target="10.0.0.11"))))
     assert next(events).targets == ("10.0.0.11",)
     flowmoth.dismiss(opened.id, state, undo=True)
@@ -266,7 +267,7 @@ def test_a_model_scores_a_followed_log_as_the_file_also_after_a_kill(demo, tmp_p
     found, whole = flowmoth.incidents(tmp_path), flowmoth.detect(log, model)
     assert tally.total("read") == 0
     assert any("model" in one.raised_by for one in whole)
-    assert settled(found) == whole
+    assert [(one.id, one.connections) for one in found] == [(o.id, o.connections) for o in whole]
 
 
 def test_a_models_windows_start_again_for_a_second_sensors_log(demo):

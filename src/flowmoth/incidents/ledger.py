@@ -128,5 +128,5 @@ def _with_merged(incident: Incident, earlier: Iterable[Entry | None]) -> Inciden
 
 
 def _closed(incident: Incident, why: Reason) -> Incident:
-    reasons = (*incident.reasons, why)
+    reasons = (incident.reasons[0], why, *incident.reasons[1:])
     return replace(incident, status="closed", withdrawn=why == _WITHDRAWN, reasons=reasons)

@@ -51,7 +51,7 @@ def judge_increment(
         stream = sort_events(stream) if needs_exact_order(setup) else stream
     else:
         stream = source.events()
-    stopped_at, went_on_at = watch.present.time, math.inf
+    stopped_at, went_on_at = max(watch.progress.period, default=math.inf), math.inf
     for events in stream:
         watch.flag(watch.roll_up(events))
         starts = events.conn["ts"].to_numpy()

@@ -37,7 +37,8 @@ class Present:
             self.time = _lower_median(times[: 16 * _RUN])
         later = self._after_the_last_near(times)
         self._strays = np.concatenate([self._strays, later])
-        if self._follow_strays():
+        # One step may hold several files in any order, so only a whole step can turn it back.
+        if self._follow_strays(may_go_back=len(later) == len(times)):
             times, self._strays = self._strays[-_RUN:], times[:0]
             self._strays = self._after_the_last_near(times)
         if len(self._strays) > 2 * _RUN:
@@ -64,7 +65,7 @@ class Present:
         self._strays = times[:0]
         return times[near[-1] + 1 :]
 
-    def _follow_strays(self) -> bool:
+    def _follow_strays(self, may_go_back: bool) -> bool:
         """A new time must prove to last, and the longer the more harm it could do."""
         if len(self._strays) < _RUN:
             return False
@@ -74,7 +75,7 @@ class Present:
             lasts = last - max(first, self.time) >= proof
         else:
             is_timely = _agreeing_with_the_machine(np.array([self.time])).size
-            lasts = not is_timely and abs(last - first) >= LEAP_SECONDS
+            lasts = may_go_back and not is_timely and abs(last - first) >= LEAP_SECONDS
         if lasts:
             self.time = last
         return lasts
