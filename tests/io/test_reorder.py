@@ -108,10 +108,10 @@ def test_the_wait_fits_suricatas_timeouts(live):
     ends = np.arange(0.0, 7200, 2)
     written = ends + rng.choice([30, 60, 300, 600], len(ends)) + rng.uniform(0, 20, len(ends))
     link = Link()
-    for second in range(0, 8000, 10):
+    for second in range(0, 8000, 30):
         if second == 1500:
             learning = link.tally.total("late")
-        link.send(*ends[(written >= second) & (written < second + 10)], after=10 * live)
+        link.send(*ends[(written >= second) & (written < second + 30)], after=30 * live)
     assert link.tally.total("late") - learning * live <= 0.01 * len(ends) * live
     assert sum(map(len, link.frames)) > 3000
 

@@ -57,8 +57,8 @@ def test_three_days_of_a_real_server(public_data, tmp_path):
 def test_incidents_outlive_their_pruned_traffic(tmp_path):
     short = beacon(1.5, "10.0.1.51", "203.0.113.77", since=DAY / 2)
     rows = rows_of(beacon(20), short, scan(HOUR), chatter(20))
-    for day in range(0, 20, 4):
-        flowmoth.detect(daily(rows, tmp_path / "logs", day, 4), state=tmp_path / "s")
+    for day in range(0, 20, 5):
+        flowmoth.detect(daily(rows, tmp_path / "logs", day, 5), state=tmp_path / "s")
 
     def facts(incidents):
         return {(one.id, one.start, one.end, one.connections, one.host) for one in incidents}

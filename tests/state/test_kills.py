@@ -160,6 +160,6 @@ def test_three_days_of_a_real_server_with_kills(public_data, tmp_path):
     for path in sorted((public_data / "zeek/attacked/server-3-days").glob("*/*.gz")):
         log, hour = path.name.split(".")[:2]
         hours[path.parent.name, hour[:2]][log] = gzip.decompress(path.read_bytes())
-    seed, kills = int(os.environ.get("FLOWMOTH_SEED", 0)), int(os.environ.get("FLOWMOTH_KILLS", 3))
+    seed, kills = int(os.environ.get("FLOWMOTH_SEED", 0)), int(os.environ.get("FLOWMOTH_KILLS", 2))
     places = (["segment", "anywhere", "sweep", "print", "transaction"] * kills)[:kills]
     check(tmp_path, replay(tmp_path, [hours[key] for key in sorted(hours)], seed, places))

@@ -94,9 +94,12 @@ class ReorderBuffer:
     def _has_gone_back(self) -> bool:
         """A sensor that clears its table also writes many old connections, but of one moment."""
         ends = self._ends()
-        is_old = ends < self._clock - LONGEST_LAG
-        old = ends[is_old]
-        if len(old) < _FEWEST_GOING_BACK or is_old[is_old.argmax() :].mean() < 0.5:
+        places = np.flatnonzero(ends < self._clock - LONGEST_LAG)
+        old = ends[places]
+        if len(old) < _FEWEST_GOING_BACK:
+            return False
+        in_a_run = 2 * len(old) > places[-1] - places[0] and 10 * len(old) > len(ends) - places[0]
+        if not in_a_run:
             return False
         spread = float(np.quantile(old, 0.9) - np.quantile(old, 0.1))
         return spread >= LEAP_SECONDS or len(old) > self._max_rows // 4
