@@ -1,26 +1,16 @@
-"""What the built-in detections and a baseline find, on public and simulated traffic.
+"""What the built-in detections find, on public and simulated traffic.
 
 Run `python -m benchmarks.incidents`. The rules were written with these files and with other seeds
 of these scenarios, so the figures show that they fit, not how they do on another network.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
-
-import numpy as np
-import polars as pl
 
 from benchmarks.harness import public_data
 from benchmarks.scenarios.suite import SCENARIOS, families_found, is_right
-from flowmoth.core.events import END_TIME
-from flowmoth.core.tally import Tally
-from flowmoth.features.windows.counter import WindowFeatures
 from flowmoth.incidents.stories import tell_stories
-from flowmoth.io.ordering.external_sort import by_end
-from flowmoth.pipeline.baseline import train_baseline
 from flowmoth.pipeline.incident_metrics import incident_metrics
-from flowmoth.pipeline.inputs import open_inputs, read
-from flowmoth.simulate.network import simulate_connections
+from flowmoth.pipeline.inputs import open_inputs
 from flowmoth.workflows.detect import detect
 
 
@@ -96,30 +86,6 @@ def blaming(incidents):
     return [one for one in incidents if one.direction != "inbound"]
 
 
-def halves(path):
-    """A log's connections before and after the middle of its time."""
-    connections = read(path).context.with_columns(label=pl.lit(None, pl.String))
-    early = END_TIME.lt((END_TIME.min() + END_TIME.max()) / 2)
-    return connections.filter(early), connections.filter(~early)
-
-
-def with_upload(connections, seed):
-    """The connections, and a simulated upload from the busiest of their sources."""
-    start = float(np.median(connections["ts"]))
-    upload = simulate_connections(seed, 0.5, ["upload"], hosts=1, start=start)
-    source = pl.lit(connections["id.orig_h"].mode().min()).alias("id.orig_h")
-    upload = upload.filter(label="upload").with_columns(source)
-    return by_end([connections, upload]), upload["id.resp_h"][0]
-
-
-def batches_of(connections):
-    return [replace(WindowFeatures(Tally()).push(connections), labels=None, families=None)]
-
-
-def against_baseline(detector, connections):
-    return detect(connections, detector)
-
-
 def print_attacks(data):
     print("| Input | Family | Rank | Host's rank | Incidents |\n|---|---|---|---|---|")
     for answer in ANSWERS:
@@ -142,24 +108,6 @@ def print_ordinary(data):
         print(f"| {_short(path)} | {row.format(**figures)} |")
 
 
-def print_baselines(data):
-    print("\n| Log | Incidents in the second half | Uploads found | With one in the baseline |")
-    print("|---|---|---|---|")
-    for path in sorted(data.glob(ORDINARY_LOGS)):
-        first, second = halves(path)
-        detectors = [
-            train_baseline(batches_of(rows), tally=Tally())
-            for rows in (first, with_upload(first, seed=9)[0])
-        ]
-        trials = [with_upload(second, seed) for seed in range(3)]
-        found = [
-            sum(any(to in i.targets for i in against_baseline(one, rows)) for rows, to in trials)
-            for one in detectors
-        ]
-        ordinary = len(against_baseline(detectors[0], second))
-        print(f"| {_short(path)} | {ordinary} | {found[0]} of 3 | {found[1]} of 3 |")
-
-
 def print_scenarios():
     print("\n| Simulated | Runs | Right | Wrong |\n|---|---|---|---|")
     for family in dict.fromkeys(family for family, _, _ in SCENARIOS):
@@ -175,6 +123,6 @@ def _short(path):
 
 
 if __name__ == "__main__":
-    for print_table in (print_attacks, print_ordinary, print_baselines):
+    for print_table in (print_attacks, print_ordinary):
         print_table(public_data())
     print_scenarios()

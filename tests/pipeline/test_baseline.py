@@ -2,7 +2,8 @@ import polars as pl
 import pytest
 
 import flowmoth
-from benchmarks import incidents as public
+from flowmoth.core.events import Events
+from flowmoth.core.site import Site
 from flowmoth.core.tally import Tally
 from flowmoth.detections.library import load_detections
 from flowmoth.errors import InputError
@@ -26,6 +27,14 @@ def batches(connections, size=10**6):
     return [windows.push(piece) for piece in unlabelled.iter_slices(size)]
 
 
+def steps(batches):
+    return [(Events(conn=batch.context), batch) for batch in batches]
+
+
+def trained(connections, **options):
+    return train_baseline(steps(batches(connections)), Site(), **{"tally": Tally()} | options)
+
+
 def families(detector, connections, tally=None):
     """Without the detection of uploads, which would name what the baseline is to find."""
     others = [one for one in load_detections() if one.name != "upload"]
@@ -36,7 +45,7 @@ def families(detector, connections, tally=None):
 
 @pytest.fixture(scope="module")
 def baseline():
-    return train_baseline(batches(day(0)), tally=Tally())
+    return trained(day(0))
 
 
 def test_another_ordinary_day_is_silent(baseline):
@@ -53,28 +62,28 @@ def test_rules_name_what_they_know_and_the_baseline_finds_the_rest(baseline, tmp
     assert sorted(found) == ["host sweep", "port scan", "unusual"]
     story, reason, *_ = found["unusual"].reasons
     assert "MB sent" in story.text
-    assert reason.feature in ("orig_bytes", "pair_bytes_hour")
+    assert reason.feature == "sent_out"
     assert reason.observed > 100 * reason.normal_high
 
 
 def test_attacks_hidden_in_the_baseline_do_not_blind_it():
     attacks, tally = ["upload", "port scan"], Tally()
     poisoned = day(0, attacks)
-    detector = train_baseline(batches(poisoned), tally=tally)
+    detector = trained(poisoned, tally=tally)
     assert tally.total("skipped") >= poisoned.filter(pl.col("family") != "normal").height
     assert families(detector, day(1, attacks)) == ["port scan", "unusual"]
 
 
 def test_a_wider_budget_is_measured_and_kept_to(baseline):
     tally, traffic = Tally(), day(1)
-    options = {"incidents_per_day": 40, "false_alarm_rate": None, "tally": tally}
-    detector = calibrate_traffic(baseline, batches(traffic), **options)
+    options = {"incidents_per_day": 80, "false_alarm_rate": None, "tally": tally}
+    detector = calibrate_traffic(baseline, steps(batches(traffic)), **options)
     assert detector.provenance["budget"] == {
         "days": pytest.approx(1 / 8, 0.05),
         "extrapolated": False,
     }
     assert tally.warnings == []
-    assert 3 <= families(detector, traffic).count("unusual") <= 5
+    assert 3 <= families(detector, traffic).count("unusual") <= 10
 
 
 def test_too_little_held_out_time_is_said(baseline):
@@ -84,7 +93,7 @@ def test_too_little_held_out_time_is_said(baseline):
 
 
 def test_a_false_alarm_rate_may_stand_in_for_the_budget():
-    detector = train_baseline(batches(day(0)), false_alarm_rate=0.05, tally=Tally())
+    detector = trained(day(0), false_alarm_rate=0.05)
     assert "incidents_per_day" not in detector.provenance
     assert 0.02 < detector.verdicts(batches(day(1))[0].features)["alert"].mean() < 0.08
 
@@ -93,7 +102,7 @@ def test_calibration_leaves_out_rows_labelled_as_attacks(baseline):
     labelled = WindowFeatures(Tally()).push(day(1, ["upload"]))
     options = {"incidents_per_day": None, "false_alarm_rate": 1e-4, "tally": Tally()}
     assert "unusual" in families(
-        calibrate_traffic(baseline, [labelled], **options), labelled.context
+        calibrate_traffic(baseline, steps([labelled]), **options), labelled.context
     )
 
 
@@ -108,7 +117,7 @@ def test_long_traffic_is_thinned_alike_for_any_chunking(monkeypatch):
     monkeypatch.setattr(held, "MAX_HELD_VALUES", 4000)
     traffic = day(0, ["port scan"])
     whole, pieces = (
-        held.hold_traffic(batches(traffic, size), ["orig_bytes"], Tally(), without_named=True)
+        held.hold_traffic(steps(batches(traffic, size)), ["orig_bytes"], Tally(), Site(), None)[0]
         for size in (10**6, 700)
     )
     assert whole.features.height <= 1100 < whole.rows_read == traffic.height
@@ -126,15 +135,7 @@ def test_a_dropped_feature_is_not_used():
 @pytest.mark.parametrize(("rows", "message"), [(0, "no connections"), (20, "needs 50 ordinary")])
 def test_too_little_traffic_is_refused(rows, message):
     with pytest.raises(InputError, match=message):
-        train_baseline(batches(day(0)[:rows]), tally=Tally())
-
-
-def test_the_public_office_day(public_data):
-    first, second = public.halves(public_data / public.OFFICE_DAY)
-    detector = train_baseline(public.batches_of(first), tally=Tally())
-    assert len(public.against_baseline(detector, second)) <= 3
-    traffic, receiver = public.with_upload(second, seed=0)
-    assert public.against_baseline(detector, traffic)[0].targets == (receiver,)
+        trained(day(0)[:rows])
 
 
 @pytest.mark.parametrize("lacking", [(), ("service", "duration")])

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flowmoth.cli import options
+from flowmoth.cli import options, site_options
 
 
 class Scorer(StrEnum):
@@ -27,6 +27,7 @@ def train(
         bool,
         typer.Option("--assume-normal", help="Use no labels: learn a baseline of what is usual."),
     ] = False,
+    home: site_options.Home = None,
     scorer: Annotated[
         Scorer | None,
         typer.Option(
@@ -68,6 +69,7 @@ def train(
             group=group,
             time=time,
             assume_normal=assume_normal,
+            home=home,
             scorer=scorer.value if scorer else None,
             false_alarm_rate=false_alarm_rate,
             incidents_per_day=incidents_per_day,

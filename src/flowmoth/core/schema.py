@@ -184,6 +184,8 @@ class ReadOptions:
     """
     logs: tuple[str, ...] | None = None
     """The only logs of traffic to read. None for all."""
+    counted: tuple[str, ...] | None = None
+    """The only window features to count. None for all."""
 
     def wants(self, log: str) -> bool:
         return self.logs is None or log in self.logs

@@ -22,10 +22,10 @@ BASELINE_COSTS = {
     "port_role": 1.0,
     "same_network": 4.0,
     "failed": 4.0,
-    "duration": 0.3,
-    "orig_bytes": 1.0,
-    "resp_bytes": 0.4,
-    "pair_bytes_hour": 1.0,
+    "duration": 0.15,
+    "orig_bytes": 0.5,
+    "resp_bytes": 0.25,
+    "pair_bytes_hour": 0.4,
     "pair_ports_hour": 1.0,
     "source_port_hosts_hour": 1.5,
     "triple_connections_hour": 1.2,
@@ -33,7 +33,9 @@ BASELINE_COSTS = {
 """The cost of another category, or of a number above 1,000 that differs by a factor of e.
 
 With every feature, a change in one or two would drown in the rest. A target's load is left out, as
-it would make all the clients of a server under attack unusual.
+it would make all the clients of a server under attack unusual. Sizes weigh little: one
+connection cannot tell a download's acknowledgements or a day-long session from an upload, and the
+hosts' hours can.
 """
 
 # One fixed scale, since one fitted to the rows would let a hidden upload shrink all distances. It
@@ -43,6 +45,7 @@ _COSTS_AT_KNOTS = np.cumsum([0.0, *np.diff(_KNOTS) * [0.3, 1.0]])
 _SCALE = NumberScale(_KNOTS, _COSTS_AT_KNOTS / _COSTS_AT_KNOTS[-1], fill=0.0, logarithmic=True)
 
 _NEGLIGIBLE_COST, _NOTABLE_COST = 1.0, 3.0
+_MORE_FOR_SHORTFALL = 2.0
 
 
 def usual_traffic(features: pl.DataFrame, spec: FeatureSpec, seed: int) -> Detector:
@@ -62,9 +65,14 @@ def usual_traffic(features: pl.DataFrame, spec: FeatureSpec, seed: int) -> Detec
     )
 
 
-def notable_score(spec: FeatureSpec) -> float:
-    """The score of a connection that sends about five times as much as any like it."""
-    distance = np.full((1, 1), _NOTABLE_COST / _weights(spec).sum())
+def notable_score(spec: FeatureSpec, shortfall: float = 0.0) -> float:
+    """The score of a connection that sends about 30 times as much as any like it.
+
+    It rises with the `budget.shortfall`: a short stretch of traffic says little of how it varies.
+    """
+    distance = np.full(
+        (1, 1), (_NOTABLE_COST + _MORE_FOR_SHORTFALL * shortfall) / _weights(spec).sum()
+    )
     return float(_contrast(spec).score(distance)[0])
 
 

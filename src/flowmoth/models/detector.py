@@ -154,6 +154,7 @@ class Detector(Model):
                 "threshold": self.calibration.threshold,
                 "false_alarm_rate": self.calibration.false_alarm_rate,
             },
+            "hours": self.hours and self.hours.describe(),
             "provenance": self.provenance,
             "scorers": [
                 {"name": member.scorer.name, "weight": member.weight}

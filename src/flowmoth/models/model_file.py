@@ -17,6 +17,7 @@ from flowmoth.models.scorers.neighbors.scorer import NeighborScorer
 from flowmoth.models.scorers.protocol import Scorer, ScorerState
 from flowmoth.models.scorers.rules.scorer import RuleScorer
 from flowmoth.models.scorers.trees.scorer import TreeScorer
+from flowmoth.models.usual_hours import UsualHours
 
 _SCORERS: dict[str, type[Scorer]] = {
     NeighborScorer.name: NeighborScorer,
@@ -38,6 +39,8 @@ class Model:
     fingerprints: np.ndarray
     """Hashes of the rows that training used, to count them among test rows."""
     provenance: dict[str, Any]
+    hours: UsualHours | None = None
+    """Each host's past, in a baseline of traffic."""
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
@@ -72,6 +75,10 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         "scorers": scorers,
         "features": [asdict(f) | _encoding_entry(encoder, f.name) for f in encoder.spec.features],
     }
+    if model.hours is not None:
+        state = model.hours.to_state()
+        document["hours"] = state.settings
+        arrays |= {f"hours/{key}": array for key, array in state.arrays.items()}
     write_archive(path, document, arrays)
 
 
@@ -114,7 +121,22 @@ def _build(stored: ScorerState) -> Model:
         NormalProfile.from_state(stored, encoder),
         stored.array("fingerprints", np.uint64, (None,)),
         document["provenance"],
+        _hours(stored) if "hours" in document else None,
     )
+
+
+def _hours(stored: ScorerState) -> UsualHours:
+    document = stored.settings
+    _require(document["input"] == "traffic" and len(document["families"]) == 1, "hours")
+    return UsualHours.from_state(ScorerState(document["hours"], _arrays_of("hours", stored)))
+
+
+def _arrays_of(name: str, stored: ScorerState) -> dict[str, np.ndarray]:
+    return {
+        key.removeprefix(f"{name}/"): array
+        for key, array in stored.arrays.items()
+        if key.startswith(f"{name}/")
+    }
 
 
 def _member(
@@ -123,11 +145,7 @@ def _member(
     name = entry["name"]
     if name not in _SCORERS:
         raise ModelError(f"it uses the scorer '{name}', which this flowmoth does not have")
-    arrays = {
-        key.removeprefix(f"{name}/"): array
-        for key, array in stored.arrays.items()
-        if key.startswith(f"{name}/")
-    }
+    arrays = _arrays_of(name, stored)
     scorer = _SCORERS[name].from_state(ScorerState(entry["settings"], arrays), encoder, families)
     numbers = ScorerState(entry)
     weight, votes = (numbers.number(key, 0, 1e12) for key in ("weight", "votes"))

@@ -1,7 +1,7 @@
 """Learning what is usual on a network, and setting a threshold in incidents a day."""
 
-from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import chain, pairwise
 
 import numpy as np
@@ -10,6 +10,7 @@ import polars as pl
 from flowmoth.core.events import END_TIME
 from flowmoth.core.sampling import fair_quota
 from flowmoth.core.schema import Batch, FeatureSpec
+from flowmoth.core.site import Site
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.core.units import time_text
 from flowmoth.errors import InputError
@@ -17,10 +18,16 @@ from flowmoth.incidents.coverage import DAY
 from flowmoth.models.baseline_features import BASELINE_COSTS, notable_score, usual_traffic
 from flowmoth.models.calibration import Calibration, check_false_alarm_rate, threshold_for
 from flowmoth.models.detector import Detector
-from flowmoth.pipeline.baseline_sample import HeldTraffic, hold_traffic
-from flowmoth.pipeline.budget import FEWEST_INCIDENTS, threshold_within
+from flowmoth.pipeline.baseline_hours import calibrate_hours, learn_hours, read_hours
+from flowmoth.pipeline.baseline_sample import ConnectionSample, HeldTraffic, Steps, hold_traffic
+from flowmoth.pipeline.budget import (
+    DEFAULT_INCIDENTS_PER_DAY,
+    FEWEST_INCIDENTS,
+    HOURS_SHARE,
+    shortfall,
+    threshold_within,
+)
 
-DEFAULT_INCIDENTS_PER_DAY = 1.0
 FEWEST_CONNECTIONS = 50
 
 _FOLDS = 5
@@ -30,7 +37,8 @@ _MOST_CALIBRATION_SCORES = 100_000
 
 
 def train_baseline(
-    batches: Iterable[Batch],
+    steps: Steps,
+    site: Site,
     *,
     incidents_per_day: float | None = None,
     false_alarm_rate: float | None = None,
@@ -44,15 +52,15 @@ def train_baseline(
     Each block of time is held out in turn and scored against the others, so all of it serves both
     to learn from and to set the threshold. What stands out in that way is not learned.
     """
-    stream = iter(batches)
+    stream = iter(steps)
     first = next(stream, None)
     if first is None:
         raise InputError("the input has no connections to learn from")
-    spec = first.spec.keep(BASELINE_COSTS)
+    spec = first[1].spec.keep(BASELINE_COSTS)
     if not spec.features:
         raise InputError(f"a baseline needs one of the features {', '.join(BASELINE_COSTS)}")
-    held = hold_traffic(
-        chain([first], stream), spec.names, tally, without_named=True, n_jobs=n_jobs
+    held, hours = hold_traffic(
+        chain([first], stream), spec.names, tally, site, partial(read_hours, None)
     )
     if held.features.height < FEWEST_CONNECTIONS:
         raise InputError(
@@ -67,17 +75,22 @@ def train_baseline(
     scores = learner.held_out_scores(n_jobs)
     progress("Setting the threshold", 0.9)
     # The default budget decides what is forgotten, so that a wider one forgets no more.
-    usual = threshold_within(held.connections, scores, DEFAULT_INCIDENTS_PER_DAY * held.days)
-    outlying = scores > max(usual.threshold, notable_score(spec))
+    share = 1 if hours is None or hours.hours.is_empty() else 1 - HOURS_SHARE
+    usual = _baseline_threshold(held, scores, spec, share * DEFAULT_INCIDENTS_PER_DAY * held.days)
+    outlying = scores > max(usual, notable_score(spec))
     tally.add("skipped", "connections that stand out from the baseline", outlying.sum())
-    detector = learner.fit(~outlying)
-    detector = replace(detector, provenance=detector.provenance | {"rows": held.rows_read})
+    detector, budget = learner.fit(~outlying), incidents_per_day or DEFAULT_INCIDENTS_PER_DAY
+    detector = replace(
+        detector,
+        provenance=detector.provenance | {"rows": held.rows_read},
+        hours=None if hours is None else learn_hours(hours, budget, tally),
+    )
     return _with_threshold(detector, held, scores, incidents_per_day, false_alarm_rate, tally)
 
 
 def calibrate_traffic(
     detector: Detector,
-    batches: Iterable[Batch],
+    steps: Steps,
     *,
     incidents_per_day: float | None,
     false_alarm_rate: float | None,
@@ -85,8 +98,12 @@ def calibrate_traffic(
     n_jobs: int | None = None,
 ) -> Detector:
     """The same scorers with the threshold set on this traffic, by one of the two budgets."""
-    names = detector.spec.names
-    held = hold_traffic(batches, names, tally, without_named=True, n_jobs=n_jobs)
+    usual = detector.hours
+    site, reader = (Site(), None) if usual is None else (usual.site, partial(read_hours, usual))
+    held, hours = hold_traffic(steps, detector.spec.names, tally, site, reader)
+    if usual is not None and hours is not None:
+        budget = incidents_per_day or DEFAULT_INCIDENTS_PER_DAY
+        detector = replace(detector, hours=calibrate_hours(usual, hours, budget))
     scores = detector.scores(held.features, n_jobs)
     return _with_threshold(detector, held, scores, incidents_per_day, false_alarm_rate, tally)
 
@@ -95,7 +112,9 @@ def fit_budget(
     detector: Detector, normal: Batch, incidents_per_day: float, tally: Tally
 ) -> Detector:
     """The same scorers with the threshold set on held-out connections labelled normal."""
-    held = hold_traffic([normal], detector.spec.names, tally, without_named=False)
+    sample = ConnectionSample(detector.spec.names, tally)
+    sample.see(normal)
+    held = sample.held(Site())
     scores = detector.scores(held.features)
     return _with_threshold(detector, held, scores, incidents_per_day, None, tally)
 
@@ -133,6 +152,15 @@ class _Learner:
         return drawn.to_series().to_numpy()
 
 
+def _baseline_threshold(
+    held: HeldTraffic, scores: np.ndarray, spec: FeatureSpec, allowed: float
+) -> float:
+    threshold = threshold_within(held.connections, scores, allowed, held.site)
+    return (
+        max(threshold, notable_score(spec, short)) if (short := shortfall(allowed)) else threshold
+    )
+
+
 def _with_threshold(
     detector: Detector,
     held: HeldTraffic,
@@ -147,14 +175,15 @@ def _with_threshold(
     if incidents_per_day is None:
         threshold = threshold_for(scores, check_false_alarm_rate(false_alarm_rate))
     else:
-        budget = threshold_within(held.connections, scores, incidents_per_day * held.days)
-        threshold = budget.threshold
+        allowed = incidents_per_day * held.days
+        own = allowed if detector.hours is None else allowed * (1 - HOURS_SHARE)
+        if detector.is_baseline:
+            threshold = _baseline_threshold(held, scores, detector.spec, own)
+        else:
+            threshold = threshold_within(held.connections, scores, own, held.site)
         record["incidents_per_day"] = incidents_per_day
-        record["budget"] = {"days": held.days, "extrapolated": budget.extrapolated}
-        if budget.extrapolated:
-            if detector.is_baseline:
-                # A short stretch of uniform traffic says nothing of how much it varies.
-                threshold = max(threshold, notable_score(detector.spec))
+        record["budget"] = {"days": held.days, "extrapolated": allowed < FEWEST_INCIDENTS}
+        if allowed < FEWEST_INCIDENTS:
             needed = time_text(FEWEST_INCIDENTS / incidents_per_day * DAY)
             tally.warn(
                 f"the threshold rests on {time_text(held.days * DAY)} of traffic, too little to "

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_right
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,6 +12,9 @@ from flowmoth.core.site import Site
 from flowmoth.incidents.grouper import group
 from flowmoth.pipeline.model_behaviours import unusual_behaviour
 
+DEFAULT_INCIDENTS_PER_DAY = 1.0
+HOURS_SHARE = 0.5
+"""The part of a baseline's budget that is for the hosts' hours. The rest is for connections."""
 FEWEST_INCIDENTS = 2
 """The threshold rests on at least this many, so that as many hidden attacks cannot raise it."""
 _TAIL_EPISODES = 20
@@ -25,30 +27,30 @@ _MOST_ALERTING = 0.1
 _UNUSUAL = unusual_behaviour()
 
 
-class Budget(NamedTuple):
-    threshold: float
-    extrapolated: bool
-    """Whether there was too little time to count incidents at this threshold."""
+def shortfall(allowed: float) -> float:
+    """By how many factors of e the time falls short of showing the budget's rarest incident."""
+    return max(math.log((FEWEST_INCIDENTS + 1) / max(allowed, 1e-9)), 0.0)
 
 
-def threshold_within(connections: pl.DataFrame, scores: np.ndarray, allowed: float) -> Budget:
+def threshold_within(
+    connections: pl.DataFrame, scores: np.ndarray, allowed: float, site: Site
+) -> float:
     """Replay scored connections through the grouper, to give at most `allowed` incidents.
 
-    They need only `ts`, `duration` and the two addresses. Where fewer than `FEWEST_INCIDENTS` are
-    allowed, the threshold for that many is raised as if the scores had an exponential tail.
+    They need only `ts`, `duration` and the two addresses. New traffic passes the peak of the nth
+    incident n times on average, so one fewer gets through here. Where that leaves fewer than
+    `FEWEST_INCIDENTS`, the threshold for so many is raised as if scores had an exponential tail.
     """
-    peaks = _peaks(connections, scores)
-    count = _most_peaks_within(peaks, max(int(allowed), FEWEST_INCIDENTS))
+    peaks = _peaks(connections, scores, site)
+    count = _most_peaks_within(peaks, max(int(allowed) - 1, FEWEST_INCIDENTS))
     ordinary = peaks["score"][count:].to_numpy()
-    if allowed >= FEWEST_INCIDENTS:
-        return Budget(float(ordinary[0]), extrapolated=False)
     tail = ordinary[: min(_TAIL_EPISODES, 2 + len(ordinary) // 5)]
     length = max(tail.mean() - tail[-1], _SHORTEST_TAIL)
-    lengths = min(math.log((FEWEST_INCIDENTS + 1) / max(allowed, 1e-9)), _MOST_TAIL_LENGTHS)
-    return Budget(float(tail[0] + length * lengths), extrapolated=True)
+    lengths = min(shortfall(allowed), _MOST_TAIL_LENGTHS)
+    return float(tail[0] + length * lengths)
 
 
-def _peaks(connections: pl.DataFrame, scores: np.ndarray) -> pl.DataFrame:
+def _peaks(connections: pl.DataFrame, scores: np.ndarray, site: Site) -> pl.DataFrame:
     """Each pair's highest score in each ten minutes, as alerts, the highest first."""
     ends = pl.col("id.orig_h", "id.resp_h")
     peaks = (
@@ -57,7 +59,7 @@ def _peaks(connections: pl.DataFrame, scores: np.ndarray) -> pl.DataFrame:
         .filter(pl.struct(ends, pl.col("end") // _EPISODE_SECONDS).is_first_distinct())
         .rename({"id.orig_h": "source", "id.resp_h": "target"})
     )
-    homes = (pl.lit(Site().networks.holds_text(peaks[end])) for end in ("source", "target"))
+    homes = (pl.lit(site.networks.holds_text(peaks[end])) for end in ("source", "target"))
     return peaks.with_columns(
         detection=pl.lit(_UNUSUAL.name),
         family=pl.lit(_UNUSUAL.family),

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import polars as pl
 
 from flowmoth.core.events import Events
@@ -14,7 +13,7 @@ from flowmoth.features.rollups.records import roll_up_connections
 from flowmoth.features.rollups.tables import ALERTS
 from flowmoth.features.windows.catalog import FEATURES
 from flowmoth.features.windows.counter import WindowFeatures
-from flowmoth.pipeline.model_behaviours import BASELINE, MODEL, UNUSUAL
+from flowmoth.pipeline.model_behaviours import BASELINE, MODEL, UNUSUAL, confidence_above
 from flowmoth.pipeline.setup import Setup
 
 _MOST_EXPLAINED = 100
@@ -73,11 +72,11 @@ class Flagger:
     ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """Each judge's `detection`, `verdict` and `confidence`, and the measures behind them."""
         if (detector := self._detector) is not None and verdicts is not None:
-            margin = np.maximum(verdicts["score"].to_numpy() - detector.calibration.threshold, 0)
+            above = confidence_above(verdicts["score"].to_numpy(), detector.calibration.threshold)
             found = verdicts.select(
                 detection=pl.lit(BASELINE if detector.is_baseline else MODEL),
                 verdict=pl.lit(UNUSUAL) if detector.is_baseline else pl.col("family"),
-                confidence=pl.col("alert") * pl.Series(1 - np.exp(-margin) / 2).round(4),
+                confidence=pl.col("alert") * pl.Series(above),
             )
             yield found, features.select(detector.spec.names)
         for one in self._detections if features.height else ():

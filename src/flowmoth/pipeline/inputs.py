@@ -105,10 +105,12 @@ def open_traffic(
 
 
 def _window_counter(options: ReadOptions, tally: Tally) -> Callable[[Events], Batch]:
-    from flowmoth.features.windows.counter import WindowFeatures
+    from flowmoth.features.windows.counter import TRAFFIC_SPEC, WindowFeatures
 
-    windows = WindowFeatures(tally, options.spec.windows if options.spec else None)
-    spec = _wanted(windows.spec, options)
+    settings = options.spec.windows if options.spec else None
+    spec = _wanted(TRAFFIC_SPEC, options)
+    spec = spec if options.counted is None else spec.keep(options.counted)
+    windows = WindowFeatures(tally, settings, names=spec.names)
 
     def count(events: Events) -> Batch:
         batch = windows.push(events.conn)

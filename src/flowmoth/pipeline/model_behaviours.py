@@ -5,15 +5,18 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from flowmoth.core.finding import Behaviour, Reason, Signature
 from flowmoth.core.schema import UNKNOWN
+from flowmoth.core.units import amount_text, counted
+from flowmoth.features.host_hours import HOUR_MEASURES
 
 if TYPE_CHECKING:
     from flowmoth.models.detector import Detector
 
-MODEL, BASELINE = "model", "baseline"
+MODEL, BASELINE, HOURS = "model", "baseline", "host baseline"
 """What an incident says raised it."""
 UNUSUAL = "unusual"
 """The family of what is far from a baseline, and that no detection names."""
@@ -26,7 +29,8 @@ def model_behaviours(detector: "Detector", detections: Sequence[Behaviour]) -> l
     """
     explain = partial(_explain, detector)
     if detector.is_baseline:
-        return [replace(unusual_behaviour(), explain=explain)]
+        unusual = replace(unusual_behaviour(), explain=explain)
+        return [unusual, replace(unusual, name=HOURS, explain=_explain_hour)]
     behaviours = []
     for family in (*detector.families[1:], UNKNOWN):
         signature = Signature() if family == UNKNOWN else Signature.of_family(family)
@@ -46,8 +50,51 @@ def unusual_behaviour() -> Behaviour:
         lambda features: (),
         severity=0.6,
         inbound_severity=0.5,
+        idle=2 * 3600.0,  # so that what recurs every hour is one incident
         yields_to=("*",),
         signature=signature,
+    )
+
+
+def confidence_above(scores: np.ndarray, threshold: float) -> np.ndarray:
+    """One half at the threshold, and towards 1 far above it."""
+    return (1 - np.exp(-np.maximum(scores - threshold, 0)) / 2).round(4)
+
+
+def _explain_hour(measures: Mapping[str, Any]) -> list[Reason]:
+    return [_hour_reason(one, measures["watched"]) for one in measures["excesses"]]
+
+
+def _hour_reason(told: Mapping[str, Any], watched: int) -> Reason:
+    measure = HOUR_MEASURES[told["name"]]
+
+    def text(key: str) -> str:
+        return amount_text(told[key], measure.unit)
+
+    clauses = [f"{measure.description} in an hour: {text('amount')}"]
+    if watched:
+        clauses.append(
+            f"this host's most in {counted(watched, 'active hour')} was {text('own_peak')}"
+        )
+    else:
+        clauses.append("the baseline has no past of this host")
+    if told["peers_as_high"]:
+        clauses.append(
+            f"{told['peers_as_high']:,} of {counted(told['peers'], 'other host')} had as much"
+        )
+    elif told["peers"]:
+        clauses.append(
+            f"the most among {counted(told['peers'], 'other host')} was {text('peer_peak')}"
+        )
+    high = told["own_peak" if watched else "peer_peak"]
+    return Reason(
+        "; ".join(clauses),
+        measure.name,
+        told["amount"],
+        0.0,
+        high,
+        measure.unit,
+        share=told["share"],
     )
 
 

@@ -79,6 +79,10 @@ class Watch:
             findings = find(
                 self.store, census, setup.detections, setup.behaviours, setup.feeds, most_leads
             )
+            if setup.detector is not None and (usual := setup.detector.hours) is not None:
+                from flowmoth.pipeline.unusual_hours import unusual_hours
+
+                findings = pl.concat([findings, unusual_hours(self.store, census, usual, findings)])
         hidden = findings.clear()
         if setup.ignore is not None:
             hides = setup.ignore.hides(findings)

@@ -34,6 +34,7 @@ def summary(model: Description) -> list[tuple[str, str]]:
         "trained on": _training(model),
         "families": some_of(model["families"], most=20),
         "scored by": "; ".join(_scorers(model)),
+        "hours": _hours(model.get("hours")),
         "threshold": _threshold(model),
         "detects": _detection_left(record),
         "made with": f"flowmoth {record['flowmoth']}, seed {record['seed']}"
@@ -41,6 +42,12 @@ def summary(model: Description) -> list[tuple[str, str]]:
         else "",
     }
     return [(name, value) for name, value in lines.items() if value]
+
+
+def _hours(hours: Description | None) -> str:
+    if not hours:
+        return ""
+    return f"{hours['hours']:,} of {counted(hours['hosts'], 'host')}, stored with their addresses"
 
 
 def _detection_left(record: Description) -> str:

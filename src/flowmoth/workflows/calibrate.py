@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from flowmoth.core.events import Events
 from flowmoth.core.sampling import bounded_sample
 from flowmoth.core.schema import NORMAL, Batch, InputKind
 from flowmoth.core.tally import Tally
@@ -49,22 +50,27 @@ def calibrate(
     if false_alarm_rate is None and incidents_per_day is None:
         false_alarm_rate = detector.calibration.false_alarm_rate
         incidents_per_day = detector.provenance.get("incidents_per_day")
-    source = open_inputs(inputs, options_for(detector, label, normal_labels), tally)
+    options = options_for(detector, label, normal_labels)
+    source = open_inputs(inputs, replace(options, counted=tuple(detector.spec.names)), tally)
     samples, before = _Samples(), detector.calibration.threshold
-    batches = map(samples.see, _with_labels_checked(source.batches(), label, tally))
+    if source.kind == "traffic":
+        steps = source.events_with_batches()
+    else:
+        steps = ((Events(), batch) for batch in source.batches())
+    steps = ((events, samples.see(b)) for events, b in _with_labels_checked(steps, label, tally))
     if source.kind == "traffic":
         from flowmoth.pipeline.baseline import calibrate_traffic
 
         detector = calibrate_traffic(
             detector,
-            batches,
+            steps,
             incidents_per_day=incidents_per_day,
             false_alarm_rate=false_alarm_rate,
             tally=tally,
             n_jobs=n_jobs,
         )
     else:
-        normal = bounded_sample((presumed_normal(b, tally) for b in batches), seed=0)
+        normal = bounded_sample((presumed_normal(b, tally) for _, b in steps), seed=0)
         detector = detector.recalibrated(normal.batch.features, false_alarm_rate, n_jobs)
     if shortfall := detector.calibration.shortfall():
         tally.warn(shortfall)
@@ -111,12 +117,15 @@ class _Samples:
 
 
 def _with_labels_checked(
-    batches: Iterable[Batch], column: str | None, tally: Tally
-) -> Iterator[Batch]:
+    steps: Iterable[tuple[Events, Batch]], column: str | None, tally: Tally
+) -> Iterator[tuple[Events, Batch]]:
     """Attacks taken for normal would raise the threshold unnoticed."""
     labels: set[str] = set()
     any_normal = False
-    for batch in batches:
+    for events, batch in steps:
+        if not len(batch):
+            yield events, batch
+            continue
         if batch.labels is None:
             if column is not None:
                 raise InputError(no_labels(column))
@@ -126,7 +135,7 @@ def _with_labels_checked(
         any_normal |= batch.families is None or bool(
             (batch.families.fill_null(NORMAL) == NORMAL).any()
         )
-        yield batch
+        yield events, batch
     if labels and not any_normal:
         raise no_normal_label(sorted(labels))
 

@@ -8,10 +8,12 @@ from typing import Any
 from flowmoth import __version__
 from flowmoth.core.sampling import Sample, bounded_sample
 from flowmoth.core.schema import NORMAL, ReadOptions
+from flowmoth.core.site import Site
 from flowmoth.core.splits import with_ties
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.core.units import counted
 from flowmoth.errors import InputError
+from flowmoth.models.baseline_features import BASELINE_COSTS
 from flowmoth.models.calibration import check_false_alarm_rate
 from flowmoth.models.detector import Detector
 from flowmoth.models.fitting import check_scorer, fit_baseline, fit_labelled
@@ -35,6 +37,7 @@ def train(
     group: str | None = None,
     time: str | None = None,
     assume_normal: bool = False,
+    home: str | Sequence[str] | None = None,
     scorer: str | None = None,
     false_alarm_rate: float | None = None,
     incidents_per_day: float | None = None,
@@ -56,7 +59,12 @@ def train(
         raise InputError(f"the seed must be 0 or more, not {seed}")
     progress("Reading", 0.0)
     options = ReadOptions(label, normal_labels, drop, group=group, time=time)
+    site = Site.of([home] if isinstance(home, str) else home or ())
+    if assume_normal:
+        options = replace(options, counted=tuple(BASELINE_COSTS))
     source = open_inputs(inputs, options, tally)
+    if site.home and not (assume_normal and source.kind == "traffic"):
+        raise InputError("--home applies only to a baseline of traffic, from --assume-normal")
     false_alarm_rate, incidents_per_day = checked_budget(
         source.kind, false_alarm_rate, incidents_per_day
     )
@@ -68,7 +76,8 @@ def train(
         from flowmoth.pipeline.baseline import train_baseline
 
         detector = train_baseline(
-            source.batches(),
+            source.events_with_batches(),
+            site,
             incidents_per_day=incidents_per_day,
             false_alarm_rate=false_alarm_rate,
             seed=seed,

@@ -29,7 +29,7 @@ PEER_MEASURES: tuple[Measure, ...] = (
     seconds("peer_since", "the time from the traffic's start to the peer's first use"),
 )
 
-_PROXY_PORTS = (1080, 3128, 3129, 8118)
+PROXY_PORTS = (1080, 3128, 3129, 8118)
 _ALSO_A_PROXY_PORT = 8080
 _CACHE_SECONDS = 2 * 3600
 _SHORT_CACHE_SECONDS = 1800  # large sites move their addresses, and let answers run out sooner
@@ -74,7 +74,7 @@ def with_peers(
 def _through_proxy() -> pl.Expr:
     """Without an HTTP log, a public name asked of a proxy's port at home shows it too."""
     asked_of_proxy = (
-        pl.col("port").is_in([*_PROXY_PORTS, _ALSO_A_PROXY_PORT])
+        pl.col("port").is_in([*PROXY_PORTS, _ALSO_A_PROXY_PORT])
         & ~pl.col("agrees")
         & _CLAIMED.is_not_null()
     )
@@ -84,7 +84,7 @@ def _through_proxy() -> pl.Expr:
 
 def _is_behind_a_proxy() -> pl.Expr:
     """A connection to a proxy at home that has no name: its peer is out of sight."""
-    return ((pl.col("direction") == "internal") & pl.col("port").is_in(_PROXY_PORTS)).fill_null(
+    return ((pl.col("direction") == "internal") & pl.col("port").is_in(PROXY_PORTS)).fill_null(
         False
     )
 

@@ -1,0 +1,108 @@
+"""Findings of the hours in which a host did more than its own past and its peers' explain."""
+
+import json
+
+import numpy as np
+import polars as pl
+
+from flowmoth.core.finding import FINDING_SCHEMA, THRESHOLD, as_findings
+from flowmoth.core.memory import detached
+from flowmoth.features.host_hours import HOST_HOUR, HOUR_MEASURES, HourMeasure, activity
+from flowmoth.features.rollups.store import RollupStore
+from flowmoth.features.subjects.census import Census
+from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.table import subject_of
+from flowmoth.models.usual_hours import UsualHours
+from flowmoth.pipeline.model_behaviours import HOURS, UNUSUAL, confidence_above, unusual_behaviour
+
+_LEAST_TOLD_SHARE = 0.1
+_MOST_OF_THE_EXCESS = 0.8
+_VALUE = pl.col("value")
+
+
+def named_among(findings: pl.DataFrame) -> pl.DataFrame:
+    """What a detection names counts in no hour, so it raises no second incident."""
+    return findings.filter(pl.col("confidence") >= THRESHOLD, pl.col("family") != UNUSUAL)
+
+
+def unusual_hours(
+    store: RollupStore, census: Census, usual: UsualHours, findings: pl.DataFrame
+) -> pl.DataFrame:
+    """Findings to add to those of the detections."""
+    found, named = [pl.DataFrame(schema=FINDING_SCHEMA)], named_among(findings)
+    for rollups in store.by_source():
+        part = Part(rollups, census)
+        active = activity(part, usual.site, named).with_new_ports(usual.is_new_port())
+        verdicts = _verdicts(active.hours(list(usual.scales)), usual)
+        for (name,), own in verdicts.group_by("lead"):
+            measure = HOUR_MEASURES[name]
+            rows = _evidence(active.of(measure), measure, own.drop("lead"))
+            found.append(_as_findings(rows, measure, part))
+    return pl.concat(found)
+
+
+def _verdicts(hours: pl.DataFrame, usual: UsualHours) -> pl.DataFrame:
+    """The unusual hours, each with the `lead` among its measures and that one's `excess`."""
+    scores, names = usual.score(hours), list(usual.scales)
+    raised = scores.score > usual.threshold
+    hours, nearest = hours.filter(raised), scores.usual[raised]
+    amounts = hours.select(names).to_numpy()
+    parts = np.maximum(usual.scaled(amounts) - usual.scaled(nearest), 0) ** 2
+    shares = parts / np.maximum(parts.sum(axis=1, keepdims=True), 1e-12)
+    leads = shares.argmax(axis=1)
+    told = zip(usual.places(hours["source"]), amounts, shares, strict=True)
+    return hours.select(HOST_HOUR).with_columns(
+        lead=pl.Series(names).gather(leads),
+        excess=pl.Series((amounts - nearest)[np.arange(len(leads)), leads]),
+        confidence=pl.Series(confidence_above(scores.score[raised], usual.threshold)),
+        measures=pl.Series([_measures(usual, *one) for one in told], dtype=pl.String),
+    )
+
+
+def _measures(usual: UsualHours, host: int, amounts: np.ndarray, shares: np.ndarray) -> str:
+    """What `model_behaviours` words the reasons from."""
+    names, is_known = list(usual.scales), host >= 0
+
+    def told(column: int) -> dict[str, object]:
+        peaks = usual.peaks[:, column]
+        others = np.delete(peaks, host) if is_known else peaks
+        return {
+            "name": names[column],
+            "amount": float(amounts[column]),
+            "share": round(float(shares[column]), 3),
+            "own_peak": float(peaks[host]) if is_known else None,
+            "peers": len(others),
+            "peers_as_high": int((others >= amounts[column]).sum()),
+            "peer_peak": float(others.max(initial=0)),
+        }
+
+    telling = (c for c in np.argsort(-shares, kind="stable") if shares[c] >= _LEAST_TOLD_SHARE)
+    watched = int(usual.watched[host]) if is_known else 0
+    return json.dumps({"watched": watched, "excesses": list(map(told, telling))})
+
+
+def _evidence(rows: pl.DataFrame, measure: HourMeasure, verdicts: pl.DataFrame) -> pl.DataFrame:
+    """The rows that account for the excess: the largest, or those of the latest newcomers."""
+    rows = rows.join(verdicts, "source", "semi").with_columns(value=measure.value)
+    rows = rows.filter(_VALUE.is_not_null())
+    if measure.distinct:
+        rows = rows.with_columns(since=pl.col("start").min().over("source", "value"))
+        place = pl.col("since").rank("dense", descending=True).over(HOST_HOUR)
+        return rows.join(verdicts, HOST_HOUR).filter(place <= pl.col("excess"))
+    rows = rows.join(verdicts, HOST_HOUR).sort("value", descending=True)
+    rows = rows.with_columns(before=(_VALUE.cum_sum() - _VALUE).over(HOST_HOUR))
+    larger = pl.col("before").min().over(*HOST_HOUR, "value")  # equal rows go together
+    return rows.filter(larger < _MOST_OF_THE_EXCESS * pl.col("excess"))
+
+
+def _as_findings(rows: pl.DataFrame, measure: HourMeasure, part: Part) -> pl.DataFrame:
+    if rows.height:
+        is_dns = measure.log == "dns"
+        rows = Part({"lookups": rows}, part.census).lookups if is_dns else part.named(rows)
+        # Directions are grouped apart, and the budget counts an hour as one incident.
+        rows = rows.with_columns(weight=pl.col("connections").sum().over(*HOST_HOUR, "direction"))
+        main = pl.col("direction").sort_by("weight", "direction").last().over(HOST_HOUR)
+        rows = rows.filter(pl.col("direction") == main)
+    named = {"detection": pl.lit(HOURS), "family": pl.lit(UNUSUAL)}
+    rows = rows.with_columns(**named, severity=unusual_behaviour().severity)
+    return detached(as_findings(rows.with_columns(subject_of("detection", *HOST_HOUR))))
