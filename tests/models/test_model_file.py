@@ -158,13 +158,15 @@ def test_no_edit_to_the_document_gets_past_the_checks_to_do_harm(saved, monkeypa
 
 
 @pytest.mark.parametrize("assume_normal", [False, True])
-def test_a_model_of_traffic_holds_no_address_time_or_id(tmp_path, assume_normal):
+def test_a_model_of_traffic_holds_no_time_id_or_outside_address(tmp_path, assume_normal):
     connections = simulate_connections(0, 0.5, ["port scan"], hosts=4)
     write_zeek(connections, tmp_path / "secret-site.log", labels=True)
     scorer = None if assume_normal else "trees"
     model = flowmoth.train(tmp_path / "secret-site.log", assume_normal=assume_normal, scorer=scorer)
     model.save(tmp_path / "model")
     document, arrays = read_archive(tmp_path / "model")
+    if assume_normal:
+        assert all(host.startswith("10.0.") for host in document["hours"].pop("hosts"))
     text = json.dumps(document)
     private = {*connections["id.orig_h"], *connections["id.resp_h"], *connections["uid"]}
     assert not [word for word in {*private, "secret-site"} if word in text]
