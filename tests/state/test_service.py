@@ -131,6 +131,16 @@ def test_a_gap_is_reported_with_its_span(current, tmp_path, ending, cause):
     assert cause in loss
 
 
+def test_one_log_that_turns_bad_costs_only_its_own_records(current, tmp_path):
+    (log := current / "conn.log").write_bytes(log_text(hours(0, 4)))
+    follow_once(current.parent, tmp_path / "s")
+    append(log, lines(connections([0] * 60, port=list(range(60))).conn))
+    (current / "other.log").write_bytes(log_text(rows_of(scan(0))))
+    events = follow_once(current.parent, tmp_path / "s", tally := Tally())
+    assert "every time is the same" in tally.losses[0]
+    assert "port scan" in {one.family for one in events}
+
+
 def test_a_name_waits_over_a_restart_for_its_connection(current, tmp_path):
     calls = beacon(1).conn
     names = records("ssl", calls["ts"], uid=calls["uid"], server_name="cdn.k3x9q.net").ssl

@@ -108,8 +108,5 @@ def detect(
             tally=job.tally,
             progress=job.progress,
         )
-        if found.everything is None:
-            printer.print(found)
-        else:
-            printer.print_news(found.overview(), found.everything())
+        printer.print(found)
         found.delivered()

@@ -60,6 +60,8 @@ class Printer:
             overview = found.overview()
             standing = tuple(one for one in overview.incidents if not one.withdrawn)
             self._sum_up(replace(overview, incidents=standing), recap_view)
+        elif found.everything is not None:
+            self._news(found.overview(), found.everything())
         else:
             for _ in found:
                 pass
@@ -71,7 +73,7 @@ class Printer:
             self.job.write(b"".join(map(self._line, overview.incidents)))
         self._sum_up(overview, overview_view)
 
-    def print_news(self, news: Overview, everything: Overview) -> None:
+    def _news(self, news: Overview, everything: Overview) -> None:
         """Print what is new to a state, and write the report of all that it holds."""
         if news.incidents or not everything.incidents:
             replace(self, report=None).print_overview(news)

@@ -65,7 +65,9 @@ class FollowedLog:
         self._sought = trail.bookmark
         """The file that was being read at the stop, until it turns up."""
         self._is_catching_up = trail.latest is not None
-        self._starts_file = self._left_live_file = False
+        self._starts_file = False
+        self._must_start = False
+        """Whether the parser must be shown the live file's header again."""
 
     @property
     def is_behind(self) -> bool:
@@ -107,21 +109,33 @@ class FollowedLog:
         return with_source(twin.flush(), self._source)
 
     def _read_live(self) -> tuple[list[Events], bool]:
+        """Only a log that was named, and never gave a record, can end the watch."""
         if self.file is None:
             return [], False
-        before = self.file.cursor
-        lines, start = self.file.read()
+        try:
+            return self._next_live_lines(self.file)
+        except InputError as error:
+            if self.is_named and self.trail.latest is None:
+                raise
+            self._tally.lose(str(error))
+            held, self._reader = self._reader.flush() if self._reader else Events(), None
+            self._must_start, self.file.is_behind = True, False
+            return [held], False
+
+    def _next_live_lines(self, file: FollowedFile) -> tuple[list[Events], bool]:
+        before = file.cursor
+        lines, start = file.read()
         if not lines.strip():
             return [], False
-        start = start or (before if self._left_live_file else None)
-        steps = self._start(self.file.name, start, lines) if start else []
-        self._left_live_file = False
-        closed = b"#close" in self.file.cursor.tail[-64:]
-        header = self.file.cursor.header.decode("latin-1") or self.trail.header
-        self.trail = replace(self.trail, bookmark=None if closed else self.file.key, header=header)
+        start = start or (before if self._must_start else None)
+        steps = self._start(file.name, start, lines) if start else []
+        self._must_start = False
+        closed = b"#close" in file.cursor.tail[-64:]
+        header = file.cursor.header.decode("latin-1") or self.trail.header
+        self.trail = replace(self.trail, bookmark=None if closed else file.key, header=header)
         if self._reader is not None:
             steps.append(self._reader.feed(lines))
-            if self.is_named and not self.file.is_behind:
+            if self.is_named and not file.is_behind:
                 self._reader.check(ended=False)
         return steps, True
 
@@ -149,7 +163,7 @@ class FollowedLog:
         if not data:
             self._earlier = self._earlier_key = None
         steps = self._start(unread.name, unread.start, lines or data) if is_new and data else []
-        self._left_live_file |= bool(data)
+        self._must_start |= bool(data)
         if lines and self._reader is not None:
             self.trail = replace(self.trail, bookmark=None)
             steps.append(self._reader.feed(lines))

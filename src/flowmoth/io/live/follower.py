@@ -9,7 +9,6 @@ from pathlib import Path
 from flowmoth.core.events import Events
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
-from flowmoth.errors import InputError
 from flowmoth.io.live import streams
 from flowmoth.io.live.bookmarks import Bookmarks
 from flowmoth.io.live.followed_log import FollowedLog, Trail
@@ -65,18 +64,11 @@ class Follower:
 
     def __iter__(self) -> Iterator[Events]:
         """In the order written. An empty step says that there is nothing more for now."""
-        found = 0
         with self._finder:
-            try:
-                for step in self._steps():
-                    events = self._copies.originals(step)
-                    found += count_made(events, self._tally)
-                    if events or not step:
-                        yield events
-            except InputError as error:
-                if not found:
-                    raise
-                self._tally.unreadable.append(str(error))  # what is open must still be reported
+            for step in self._steps():
+                events = self._copies.originals(step)
+                if count_made(events, self._tally) or not step:
+                    yield events
 
     @property
     def _logs(self) -> list[FollowedLog]:

@@ -28,7 +28,7 @@ _OLDEST_WANTED = 8 * _DAY
 
 def followable(paths: Sequence[str]) -> list[Path]:
     """The distinct files and folders, or an InputError for one that cannot be followed."""
-    return sorted({os.path.realpath(path): _followable(path) for path in paths}.values())
+    return sorted({os.path.realpath(path): path for path in map(_followable, paths)}.values())
 
 
 def _followable(name: str) -> Path:
@@ -37,6 +37,8 @@ def _followable(name: str) -> Path:
         raise InputError(f"--follow needs a log, such as conn.log, or its folder, and not {name}")
     if not path.exists():
         raise InputError(f"{path} does not exist")
+    if (path / "current").is_dir():  # Zeek's whole archive was named
+        path /= "current"
     if path.is_dir() and not os.access(path, os.R_OK | os.X_OK):
         raise InputError(f"{path} cannot be read: Permission denied")
     source = Source(path)
