@@ -40,7 +40,7 @@ main()
 """
 
 
-def measure(days: int = 30, hosts: int = 50) -> Iterator[Measurement]:
+def measure(days: int = 30, hosts: int = 20) -> Iterator[Measurement]:
     with tempfile.TemporaryDirectory() as name:
         (logs := Path(name, "current")).mkdir()
         state, megabytes, sizes, counts = Path(name, "state"), [], [], []
