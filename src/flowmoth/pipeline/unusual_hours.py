@@ -1,6 +1,7 @@
 """Findings of the hours in which a host did more than its own past and its peers' explain."""
 
 import json
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from flowmoth.core.finding import FINDING_SCHEMA, THRESHOLD, as_findings
 from flowmoth.core.memory import detached
 from flowmoth.features.host_hours import HOST_HOUR, HOUR_MEASURES, HourMeasure, activity
 from flowmoth.features.rollups.store import RollupStore
+from flowmoth.features.rollups.tables import Rollups
 from flowmoth.features.subjects.census import Census
 from flowmoth.features.subjects.part import Part
 from flowmoth.features.subjects.table import subject_of
@@ -22,22 +24,28 @@ _VALUE = pl.col("value")
 
 def named_among(findings: pl.DataFrame) -> pl.DataFrame:
     """What a detection names counts in no hour, so it raises no second incident."""
-    return findings.filter(pl.col("confidence") >= THRESHOLD, pl.col("family") != UNUSUAL)
+    named = findings.filter(pl.col("confidence") >= THRESHOLD, pl.col("family") != UNUSUAL)
+    return named.select(
+        *HOST_HOUR, "log", "target", "port", "proto", "claimed", "empty", "bulk", "query"
+    )
 
 
 def unusual_hours(
     store: RollupStore, census: Census, usual: UsualHours, findings: pl.DataFrame
 ) -> pl.DataFrame:
     """Findings to add to those of the detections."""
-    found, named = [pl.DataFrame(schema=FINDING_SCHEMA)], named_among(findings)
-    for rollups in store.by_source():
-        part = Part(rollups, census)
-        active = activity(part, usual.site, named).with_new_ports(usual.is_new_port())
-        verdicts = _verdicts(active.hours(list(usual.scales)), usual)
-        for (name,), own in verdicts.group_by("lead"):
-            measure = HOUR_MEASURES[name]
-            rows = _evidence(active.of(measure), measure, own.drop("lead"))
-            found.append(_as_findings(rows, measure, part))
+    return pl.concat(store.map_sources(partial(_in_part, census, usual, named_among(findings))))
+
+
+def _in_part(
+    census: Census, usual: UsualHours, named: pl.DataFrame, rollups: Rollups
+) -> pl.DataFrame:
+    part, found = Part(rollups, census), [pl.DataFrame(schema=FINDING_SCHEMA)]
+    active = activity(part, usual.site, named).with_new_ports(usual.is_new_port())
+    for (name,), verdicts in _verdicts(active.hours(list(usual.scales)), usual).group_by("lead"):
+        measure = HOUR_MEASURES[name]
+        rows = _evidence(active.of(measure), measure, verdicts.drop("lead"))
+        found.append(_as_findings(rows, measure, part))
     return pl.concat(found)
 
 
