@@ -40,3 +40,13 @@ def test_a_stored_model_gives_the_verdicts_that_it_gave_also_once_saved_anew(pat
 def test_a_stored_model_still_runs_on_traffic():
     scan = simulate_connections(0, 0.2, ["port scan"], hosts=2)
     assert flowmoth.detect(scan, FOLDER / "fused.model")[0].family == "port scan"
+
+
+def test_a_stored_baseline_gives_hours_the_scores_that_it_gave(tmp_path):
+    assert flowmoth.Detector.load(FOLDER / "baseline.model").hours is None
+    path = FOLDER.with_name("format-2") / "baseline.model"
+    flowmoth.Detector.load(path).save(tmp_path / "model")
+    hours = pl.read_csv(path.with_name("hours.csv"))
+    for detector in map(flowmoth.Detector.load, (path, tmp_path / "model")):
+        assert detector.hours.score(hours).score == pytest.approx(hours["score"], abs=1e-5)
+        assert detector.hours.threshold == pytest.approx(1.731736)

@@ -12,9 +12,11 @@ from flowmoth.core.site import Site
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.features.rollups.store import RollupStore
+from flowmoth.pipeline.live import LiveWatch
 from flowmoth.pipeline.setup import Setup
 from flowmoth.pipeline.watch import Watch
 from flowmoth.simulate.network import START, simulate_events
+from flowmoth.state.folder import State
 
 HOUR, DAY = 3600, 86400
 DESK, BACKUPS, STRANGER = "10.0.9.5", ("10.0.9.6", "10.0.9.7"), "10.0.9.8"
@@ -110,6 +112,15 @@ def test_the_judgement_is_the_same_in_parts(baseline, tomorrow):
         found = [one for one in watch.judge().incidents if one.family == "unusual"]
     (whole,) = unusual(incidents(events, HOME, baseline))
     assert [(one.id, one.reasons) for one in found] == [(whole.id, whole.reasons)]
+
+
+def test_live_input_opens_the_incident_once_and_withdraws_nothing(baseline, tomorrow):
+    connections = planted(tomorrow, UPLOAD, DESK)[0].conn
+    steps = [Events(conn=rows) for rows in connections.iter_slices(connections.height // 3 + 1)]
+    said = unusual(LiveWatch(State(None), Setup(detector=baseline), Tally()).read(steps))
+    (whole,) = unusual(incidents(Events(conn=connections), HOME, baseline))
+    assert [(one.id, one.status) for one in said] == [(whole.id, "open"), (whole.id, "closed")]
+    assert said[-1].reasons == whole.reasons
 
 
 def test_an_upload_hidden_in_the_baseline_is_not_learned(tomorrow):
