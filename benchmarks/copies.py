@@ -45,8 +45,11 @@ class _Day:
     @cache
     def read(folder: Path) -> "_Day":
         events = Events.concat(list(open_inputs(folder, exact_order=False).events()))
-        logs = {log: rows for log, rows in events.logs() if log in LOGS}
+        logs = {log: getattr(events, log) for log in LOGS}
         logs["conn"] = logs["conn"].with_columns(label=_NO_TEXT, family=_NO_TEXT)
+        # The writer does not escape control characters.
+        plain = pl.col(pl.String).str.replace_all(r"\p{C}", " ")
+        logs = {log: rows.with_columns(plain) for log, rows in logs.items()}
         ends = pl.concat(rows[end] for rows in logs.values() for end in _ENDS).unique().sort()
         at_home = Site((*PRIVATE_RANGES, *_PUBLIC_HOMES)).networks.holds_text(ends)
         at_home &= ~ends.is_in(["0.0.0.0", "::"])
@@ -80,10 +83,9 @@ class _Copies:
         self._addresses = pl.concat([day.others, pl.Series(homes, dtype=pl.String)], rechunk=True)
         self._tags = pl.Series([f"{copy:05x}" for copy in range(len(begins))], dtype=pl.String)
 
-    def records(self, log: str, since: float, until: float) -> pl.DataFrame | None:
+    def records(self, log: str, since: float, until: float) -> pl.DataFrame:
         """What was complete in this span, of the records that began at zero or later."""
-        if (rows := self._day.logs.get(log)) is None:
-            return None
+        rows = self._day.logs[log]
         first, last = (
             np.searchsorted(rows["done"].to_numpy(), time - self._begins) for time in (since, until)
         )
@@ -136,7 +138,7 @@ def _step(
 ) -> pl.DataFrame:
     extra = getattr(planted, log).with_columns(pl.col("ts") - START)
     extra = extra.with_columns(done=record_times(extra))
-    parts = [rows for one in everything if (rows := one.records(log, since, until)) is not None]
+    parts = [one.records(log, since, until) for one in everything]
     rows = pl.concat([*parts, extra.filter(pl.col("done").is_between(since, until, "left"))])
     return rows.sort("done").drop("done").with_columns((pl.col("ts") + START).round(6))
 
