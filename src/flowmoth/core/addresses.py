@@ -3,6 +3,7 @@
 import ipaddress
 import socket
 from collections.abc import Iterable
+from functools import cached_property
 
 import polars as pl
 
@@ -95,7 +96,28 @@ class Networks:
         return numbers.to_frame("number").with_columns(entry=pl.coalesce(*found, nothing))["entry"]
 
     def holds(self, numbers: pl.Series) -> pl.Series:
-        return self.find(numbers).is_not_null()
+        held = pl.Series("entry", [False]).new_from_index(0, len(numbers))
+        is_ipv6 = (numbers < IPV4_START) | (numbers >= IPV4_START + (1 << 32))
+        for ipv6, (firsts, lasts) in self._ranges.items():
+            before = firsts.search_sorted(numbers.fill_null(0), "right").cast(pl.Int64) - 1
+            held |= (is_ipv6 == ipv6) & (before >= 0) & (numbers <= lasts.gather(before))
+        return held.fill_null(False)
+
+    @cached_property
+    def _ranges(self) -> dict[bool, tuple[pl.Series, pl.Series]]:
+        """For IPv6 and not: the networks' first addresses in order, and how far they reach."""
+        ranges: dict[bool, list[pl.DataFrame]] = {}
+        for bits, ipv6, table in self._prefixes:
+            host_bits = pl.lit((1 << bits) - 1, pl.UInt128)
+            first = pl.col("prefix") * host_bits + pl.col("prefix")
+            ends = table.drop_nulls().select(first=first, last=first + host_bits)
+            ranges.setdefault(ipv6, []).append(ends)
+        ordered = {ipv6: pl.concat(parts).sort("first") for ipv6, parts in ranges.items()}
+        return {
+            ipv6: (ends["first"], ends["last"].cum_max())
+            for ipv6, ends in ordered.items()
+            if ends.height
+        }
 
     def holds_text(self, addresses: pl.Series) -> pl.Series:
         """As `holds`, parsing each distinct address once."""

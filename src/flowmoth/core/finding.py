@@ -56,6 +56,9 @@ _COLUMNS: dict[str, Any] = {
 FINDING_SCHEMA = pl.Schema(_COLUMNS)
 """One finding: a verdict on what one source did to one target's port in one hour."""
 
+NO_FINDINGS = pl.DataFrame(schema=FINDING_SCHEMA)
+_DEFAULTS = {"log": "conn", "unexplained": 1.0, "longest": 0.0, **dict.fromkeys(TOTALS, 0)}
+
 SCORE = (pl.col("confidence") * pl.col("severity")).round(4)
 IS_NOISE = (pl.col("severity") <= NOISE_SEVERITY) & pl.col("direction").is_in(
     ["inbound", "external"]
@@ -84,13 +87,16 @@ def direction_of(source_home: pl.Expr, target_home: pl.Expr) -> pl.Expr:
 
 def as_findings(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows in `FINDING_SCHEMA`, with nothing for what their log does not have."""
-    defaults = {"log": "conn", "unexplained": 1.0, "longest": 0.0, **dict.fromkeys(TOTALS, 0)}
-    columns = (
-        (pl.col(name) if name in rows else pl.lit(None)).cast(dtype).alias(name)
-        for name, dtype in FINDING_SCHEMA.items()
-    )
-    filled = (pl.col(name).fill_null(value) for name, value in defaults.items())
-    return rows.with_columns(columns).select(FINDING_SCHEMA.names()).with_columns(filled)
+    columns = []
+    for name, dtype in FINDING_SCHEMA.items():
+        default = _DEFAULTS.get(name)
+        if name not in rows:
+            columns.append(pl.Series(name, [default], dtype).new_from_index(0, rows.height))
+            continue
+        column = rows[name] if rows[name].dtype == dtype else rows[name].cast(dtype)
+        lacks = default is not None and column.has_nulls()
+        columns.append(column.fill_null(default) if lacks else column)
+    return pl.DataFrame(columns)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,13 @@
-"""Grouping rows in NumPy, which is several times as quick as Polars where most groups are tiny."""
+"""Grouping rows by a hash. Where most groups are tiny, NumPy is far quicker at it than Polars."""
+
+from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import polars as pl
 
 _PLACES = 1 << 32
+_MIXER = pl.lit(0x9E3779B97F4A7C15, pl.UInt64)
 
 
 class Groups:
@@ -33,7 +37,41 @@ class Groups:
         function.at(reduced, self._of_others, values[self._others])
         return reduced
 
+    def spread(self, function: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """As `reduce`, for each row."""
+        return self.reduce(function, values)[self.of_row]
+
+    def differ(self, values: np.ndarray) -> np.ndarray:
+        """For each row, whether its group has several values."""
+        return self.spread(np.minimum, values) != self.spread(np.maximum, values)
+
+
+def hash_of(*columns: str | pl.Expr) -> pl.Expr:
+    """One number for each row's values. A struct's hash would first copy them all."""
+    first, *others = ((pl.col(one) if isinstance(one, str) else one).hash() for one in columns)
+    return reduce(lambda mixed, other: mixed * _MIXER + other, others, first)
+
+
+def merged_by(rows: pl.DataFrame, key: Sequence[str], **functions: np.ufunc) -> pl.DataFrame:
+    """The first row of each key, with these columns reduced over all of its rows."""
+    groups = Groups(rows.select(hash_of(*key)).to_series())
+    reduced = {name: groups.reduce(how, rows[name].to_numpy()) for name, how in functions.items()}
+    return rows[groups.firsts].with_columns(**reduced)
+
+
+def looked_up(rows: pl.DataFrame, table: pl.DataFrame, *key: str) -> pl.DataFrame:
+    """The table's other columns for each row, or null. Unlike a join, it copies none of theirs."""
+    places = table.select(key=hash_of(*key)).with_row_index()
+    found = rows.select(key=hash_of(*key)).join(places, "key", "left", maintain_order="left")
+    return table.drop(key)[found["index"]]
+
 
 def stable_order(numbers: np.ndarray) -> np.ndarray:
     """As a stable `argsort` of numbers below 2**31, by the far quicker sort of plain values."""
     return np.sort(numbers.astype(np.int64) * _PLACES + np.arange(len(numbers))) & (_PLACES - 1)
+
+
+def order_within(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The order by group, and then by value."""
+    order = np.argsort(values)
+    return order[stable_order(groups[order])]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import polars as pl
 
@@ -50,7 +50,7 @@ class Site:
         numbers, number = address_numbers(distinct), pl.col("number")
         is_ipv4 = without_host_bits(number, 32) == IPV4_START >> 32
         in_ten = without_host_bits(number, 24) == (IPV4_START >> 24) + 10
-        multicast = Networks(_MULTICAST).holds(numbers)
+        multicast = _multicast().holds(numbers)
         return pl.DataFrame([distinct, numbers]).select(
             "address",
             home=self.networks.holds(numbers) | multicast,
@@ -62,6 +62,11 @@ class Site:
             .then(_block(number, 16))
             .otherwise(_block(number, 96)),
         )
+
+
+@cache
+def _multicast() -> Networks:
+    return Networks(_MULTICAST)
 
 
 def _block(number: pl.Expr, bits: int) -> pl.Expr:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from flowmoth.core.finding import FINDING_SCHEMA, SCORE, Behaviours, as_findings
+from flowmoth.core.finding import FINDING_SCHEMA, NO_FINDINGS, SCORE, Behaviours, as_findings
+from flowmoth.core.groups import looked_up
 from flowmoth.core.memory import detached
 from flowmoth.detections.detection import Detection
 from flowmoth.detections.measures import CONNECTIONS
@@ -24,6 +25,9 @@ _FAINTEST = 0.002
 _FAINT_LEADS = 100
 _EXTERNAL = 0.9  # with neither end at home, it is less clear whose problem it is
 CONFIDENCE_DIGITS = 6
+_OF_EVIDENCE = {*FINDING_SCHEMA, "proxied", "source_home", "target_home"}
+_LONG_TEXTS = ("source", "target", "claimed", "query", "name", "peer", "uid", "service")
+"""Those that may point into a part's memory."""
 
 
 def find(
@@ -100,13 +104,22 @@ def _findings(
             ).struct.json_encode(),
         )
     )
-    rows = subjects.evidence.filter(pl.col("subject").is_in(verdicts["subject"].implode()))
+    if verdicts.is_empty():
+        return NO_FINDINGS
+    rows = subjects.evidence
+    rows = rows.select(name for name in rows.columns if name in _OF_EVIDENCE)
+    rows = rows.filter(pl.col("subject").is_in(verdicts["subject"].implode()))
     if rows.height and "peer" not in rows:
         rows = part.named(rows, by_anyones_answers=table.by_hour)
-    rows = detached(as_findings(rows).drop(verdicts.columns[1:])).join(verdicts, "subject")
-    named = {"detection": pl.lit(detection.name), "family": pl.lit(detection.behaviour.family)}
+    texts = detached(rows.select(name for name in _LONG_TEXTS if name in rows))
     return as_findings(
-        rows.with_columns(pl.col("subject").hash() ^ pl.lit(detection.name).hash(), **named)
+        rows.with_columns(
+            *texts,
+            *looked_up(rows, verdicts, "subject"),
+            pl.col("subject").hash() ^ pl.lit(detection.name).hash(),
+            detection=pl.lit(detection.name),
+            family=pl.lit(detection.behaviour.family),
+        )
     )
 
 

@@ -3,6 +3,7 @@
 import polars as pl
 
 from flowmoth.core.finding import HOST, NOISE_SEVERITY, OTHER_END, THRESHOLD
+from flowmoth.core.groups import looked_up
 from flowmoth.detections.engine import WEAK
 
 _SAME_PEER, _SAME_HOST = 0.6, 0.25
@@ -43,7 +44,7 @@ def corroborated(findings: pl.DataFrame) -> pl.DataFrame:
         .select("subject", "lifted", "lenders")
     )
     return (
-        findings.join(lifted, "subject", "left")
+        findings.hstack(looked_up(findings, lifted, "subject"))
         .with_columns(confidence=pl.coalesce("lifted", _CONFIDENCE), support="lenders")
         .drop("lifted", "lenders")
     )

@@ -3,6 +3,7 @@
 import polars as pl
 
 from flowmoth.core.finding import HOST, OTHER_END, SAMPLE_FIELDS, TOTALS
+from flowmoth.core.groups import hash_of, looked_up
 
 _MOST_SAMPLES = 5
 _MOST_SUBJECTS = 5
@@ -36,27 +37,25 @@ def count_groups(findings: pl.DataFrame, by: str) -> pl.DataFrame:
     """A row for each group: its totals, lists of what it holds (the busiest first), samples, and
     the `verdicts` of its strongest subjects. The findings need a `score`.
     """
-    ranked = findings.sort(
-        pl.col("measures").is_null(),
-        -pl.col("score"),
-        -_CONNECTIONS.sum().over("subject"),
-        *("measures", "start", "source", "target", "port", "query", "claimed", "uid"),
-    )
+    ranked = _ranked(findings, by)
     verdict = pl.struct("detection", "family", "measures", "support")
-    groups = ranked.group_by(by).agg(
-        pl.col("family", "direction").first(),
+    groups = findings.group_by(by).agg(
         pl.col(*TOTALS).sum(),
         pl.col("start").min(),
         pl.col("end", "longest", "score").max(),
         logs=pl.col("log").unique(),
+    )
+    leading = ranked.group_by(by).agg(
+        pl.col("family", "direction").first(),
         queries=pl.col("query").drop_nulls().n_unique(),
         sample_names=pl.col("query").drop_nulls().unique(maintain_order=True).head(_MOST_QUERIES),
     )
-    strongest = ranked.unique([by, "subject"], keep="first", maintain_order=True)
+    strongest = ranked.filter(hash_of(by, "subject").is_first_distinct())
     hours = findings.group_by(by, "hour").agg(_CONNECTIONS.sum()).sort("hour")
     lists = [
-        _first(strongest, by, _MOST_SUBJECTS, verdict.alias("verdicts")),
-        _first(ranked, by, _MOST_SAMPLES, _SAMPLE.alias("samples")),
+        leading,
+        _first(findings, strongest, by, _MOST_SUBJECTS, verdict.alias("verdicts")),
+        _first(findings, ranked, by, _MOST_SAMPLES, _SAMPLE.alias("samples")),
         hours.group_by(by).agg(hours="hour", hourly="connections"),
         *(_busiest(findings, by, name) for name in _LISTED),
     ]
@@ -65,12 +64,30 @@ def count_groups(findings: pl.DataFrame, by: str) -> pl.DataFrame:
     return groups.with_columns(pl.col(*_LISTED).fill_null([]))
 
 
-def _first(rows: pl.DataFrame, by: str, most: int, value: pl.Expr) -> pl.DataFrame:
+def _ranked(findings: pl.DataFrame, by: str) -> pl.DataFrame:
+    """Each finding's `index` and a few of its columns, the strongest first."""
+    measures = pl.col("measures")
+    texts = findings.select(measures.filter(measures.hash().is_first_distinct()))
+    order = findings.with_columns(
+        looked_up(findings, texts.with_columns(rank=measures.rank()), "measures")["rank"]
+    ).select(
+        pl.arg_sort_by(
+            measures.is_null(),
+            -pl.col("score"),
+            -_CONNECTIONS.sum().over("subject"),
+            *("rank", "start", "source", "target", "port", "query", "claimed", "uid"),
+        )
+    )
+    kept = findings.select(by, "subject", "family", "direction", "query").with_row_index()
+    return kept[order.to_series()]
+
+
+def _first(
+    findings: pl.DataFrame, ranked: pl.DataFrame, by: str, most: int, value: pl.Expr
+) -> pl.DataFrame:
+    places = ranked.group_by(by).agg(pl.col("index").head(most))["index"]
     return (
-        rows.filter(pl.int_range(pl.len()).over(by) < most)
-        .select(by, value)
-        .group_by(by)
-        .agg(pl.all())
+        findings[places.explode(empty_as_null=False)].select(by, value).group_by(by).agg(pl.all())
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from flowmoth.core.finding import (
@@ -13,18 +14,29 @@ from flowmoth.core.finding import (
     Behaviour,
     Behaviours,
 )
+from flowmoth.core.groups import Groups, hash_of, looked_up, order_within
 
 _FEWEST_NAMELESS_PEERS = 3
 _MOSTLY = 0.9
 _ALIKE = 1.25
 _LEAD_IN_SECONDS = 3600
 _MOST_OUTSIDERS_APART = 4
-_RECORDS = pl.struct(
+_RECORDS = hash_of(
     *("log", "hour", "source", "target", "port", "proto", "claimed", "empty", "bulk", "query"),
     # Each signature has alerts of its own.
     pl.when(log="alert").then("measures"),
-).hash()
-_KEY = pl.col("key")
+)
+_OF_A_CLAIM = (
+    "detection",
+    "family",
+    "subject",
+    "connections",
+    "measures",
+    "peer",
+    "score",
+    "noise",
+)
+_KEY, _KIND = pl.col("key"), hash_of("detection", "family")
 
 
 def group(findings: pl.DataFrame, behaviours: Behaviours) -> pl.DataFrame:
@@ -33,10 +45,13 @@ def group(findings: pl.DataFrame, behaviours: Behaviours) -> pl.DataFrame:
     They gain `score`, `noise`, `idle`, `raised_by`, `key`, which is what an incident's findings
     share in words, and `incident`, a number. Only the findings decide, never their order.
     """
-    rows = findings.filter(pl.col("confidence") >= THRESHOLD).with_columns(
-        score=SCORE, noise=IS_NOISE, records=_RECORDS
-    )
-    rows = _once_in_each_family(_without_yielding(rows, behaviours))
+    rows = findings.with_columns(score=SCORE, noise=IS_NOISE).rechunk()
+    # Findings are wide, so which of them stay is settled on a few columns.
+    claims = rows.select(*_OF_A_CLAIM, records=_RECORDS).with_row_index()
+    claims = claims.filter(findings["confidence"] >= THRESHOLD)
+    claims = _once_in_each_family(_without_yielding(claims, behaviours))
+    rows = rows[claims["index"]].with_columns(*claims.select("peer", "raised_by"))
+    behaviours = _present(rows, behaviours)
     rows = rows.with_columns(
         key=_by_behaviour(behaviours, _key, pl.String),
         idle=_by_behaviour(behaviours, lambda one: pl.lit(one.idle), pl.Float64),
@@ -44,10 +59,25 @@ def group(findings: pl.DataFrame, behaviours: Behaviours) -> pl.DataFrame:
     rows = _with_nameless_joined(rows.with_columns(key=_crowd_key())).with_columns(
         key=pl.concat_str("family", "direction", "noise", "key", separator="|")
     )
-    rows = rows.with_columns(pl.col("idle").max().over("key")).sort("key", "start")
+    return _with_incidents(rows)
+
+
+def _with_incidents(rows: pl.DataFrame) -> pl.DataFrame:
+    keys = Groups(rows["key"].hash())
+    rows = rows.with_columns(idle=keys.spread(np.maximum, rows["idle"].to_numpy()))
+    order = order_within(keys.of_row, rows["start"].to_numpy())
+    times = rows.select("start", "end", "idle", key=keys.of_row)[order]
     pause = pl.col("start") - pl.col("end").cum_max().shift().over("key")
-    begins = (pause > pl.col("idle")).fill_null(True)
-    return rows.with_columns(incident=begins.cum_sum()).drop("records")
+    numbers = times.select((pause > pl.col("idle")).fill_null(True).cum_sum()).to_series()
+    incidents = np.empty(rows.height, np.uint32)
+    incidents[order] = numbers.to_numpy()
+    return rows.with_columns(incident=incidents)
+
+
+def _present(rows: pl.DataFrame, behaviours: Behaviours) -> Behaviours:
+    kinds = rows.select(pl.col("detection", "family").filter(_KIND.is_first_distinct()))
+    present = set(kinds.iter_rows())
+    return {key: one for key, one in behaviours.items() if key in present}
 
 
 def _is(behaviour: Behaviour) -> pl.Expr:
@@ -71,15 +101,15 @@ def _without_yielding(rows: pl.DataFrame, behaviours: Behaviours) -> pl.DataFram
 
     Those that yield to all others go last, so that two of them never cancel out.
     """
-    family, records = pl.col("family"), pl.col("records")
-    present = set(rows.select("detection", "family").unique().iter_rows())
-    for one in sorted(behaviours.values(), key=lambda one: "*" in one.yields_to):
-        if one.yields_to and (one.name, one.family) in present:
-            better = family != one.family if "*" in one.yields_to else family.is_in(one.yields_to)
-            taken = records.is_in(records.filter(better).implode())
-            rows = rows.with_columns(taken=_is(one) & taken)
-            gone = pl.col("taken") | (pl.col("taken").mean().over("subject") > _MOSTLY)
-            rows = rows.filter(~gone).drop("taken")
+    family, records, taken = pl.col("family"), pl.col("records"), pl.col("taken")
+    for one in sorted(_present(rows, behaviours).values(), key=lambda one: "*" in one.yields_to):
+        better = family != one.family if "*" in one.yields_to else family.is_in(one.yields_to)
+        if one.yields_to and len(others := rows.select(records.filter(better)).to_series()):
+            own = rows.select(pl.col("index", "subject", "records").filter(_is(one)))
+            own = own.with_columns(taken=records.is_in(others.implode()))
+            if own["taken"].any():
+                gone = own.filter(taken | (taken.mean().over("subject") > _MOSTLY))["index"]
+                rows = rows.filter(~pl.col("index").is_in(gone.implode()))
     return rows
 
 
@@ -87,27 +117,39 @@ def _once_in_each_family(rows: pl.DataFrame) -> pl.DataFrame:
     """Of the verdicts on the same records, the one that holds the most of them, and then the
     highest, counts. The others are still named as having raised them.
     """
-    same = ("family", "records")
-    rivals = pl.col("subject").n_unique().over(same) > 1
-    alone = rows.filter(~rivals).with_columns(raised_by="detection")
-    order = (
-        pl.col("connections").sum().over(*same, "subject"),
-        ~pl.col("noise"),
-        "score",
-        "measures",
+    rows = rows.with_columns(same=hash_of("family", "records"), raised_by="detection")
+    rivals = pl.Series(Groups(rows["same"]).differ(rows["subject"].to_numpy()))
+    if not rivals.any():
+        return rows
+    contested = rows.filter(rivals)
+    same, merit = Groups(contested["same"]), _merit(contested)
+    subjects = contested["subject"].to_numpy()
+    leading = same.spread(
+        np.maximum, np.where(merit == same.spread(np.maximum, merit), subjects, 0)
     )
-    contested = rows.filter(rivals).sort(order, descending=True)
-    best = contested.with_columns(
-        raised_by=pl.col("detection").unique().sort().str.join("\n").over(same),
-        # A verdict on changing addresses joins them, also where each has a better one of its own.
-        peer=pl.when(pl.col("peer").is_not_null().all().over(same)).then("peer"),
-    ).filter(pl.col("subject") == pl.col("subject").first().over(same))
-    return pl.concat([alone, best])
+    # A verdict on changing addresses joins them, also where each has a better one of its own.
+    named = same.spread(np.logical_and, contested["peer"].is_not_null().to_numpy())
+    best = contested.with_columns(peer=pl.when(pl.Series(named)).then("peer"))
+    several = pl.Series(same.differ(contested["detection"].hash().to_numpy()))
+    names = pl.col("detection").unique().sort().str.join("\n")
+    raisers = contested.filter(several).group_by("same").agg(names)
+    best = best.filter(subjects == leading)
+    raised_by = looked_up(best, raisers, "same")["detection"].fill_null(best["detection"])
+    return pl.concat([rows.filter(~rivals), best.with_columns(raised_by=raised_by)])
+
+
+def _merit(rows: pl.DataFrame) -> np.ndarray:
+    """Higher for more connections, then for what is no noise, then by score and by measures."""
+    held = Groups(rows.select(hash_of("same", "subject")).to_series())
+    verdicts = Groups(rows.select(hash_of("subject", "noise", "score")).to_series())
+    rank = pl.struct(~pl.col("noise"), "score", "measures").rank("dense")
+    ranks = rows[verdicts.firsts].select(rank).to_series().to_numpy()[verdicts.of_row]
+    return held.spread(np.add, rows["connections"].to_numpy()) * (len(verdicts) + 1) + ranks
 
 
 def _crowd_key() -> pl.Expr:
     """Many outsiders' noise on one subnet is one incident."""
-    sources = pl.col("source").n_unique().over("family", "direction", "noise", "subnet")
+    sources = hash_of("source").n_unique().over(hash_of("family", "direction", "noise", "subnet"))
     crowd = pl.col("noise") & (sources > _MOST_OUTSIDERS_APART)
     return pl.when(crowd).then(pl.format("subnet|{}", "subnet")).otherwise(_KEY)
 
@@ -120,6 +162,8 @@ def _with_nameless_joined(rows: pl.DataFrame) -> pl.DataFrame:
     host, likeness = ("family", "source"), pl.col("likeness")
     nameless = likeness.is_not_null() & pl.col("name").is_null()
     nameless &= pl.col("direction").is_in(["outbound", "external"])
+    if not rows.select(nameless.any()).item():
+        return rows
     alike = (
         rows.filter(nameless)
         .group_by(*host, "peer", "likeness")
@@ -134,4 +178,4 @@ def _with_nameless_joined(rows: pl.DataFrame) -> pl.DataFrame:
     since = alike.filter(changing.over("kind")).group_by(host).agg(since=pl.col("start").min())
     joins = nameless & (pl.col("start").min().over("subject") >= pl.col("since") - _LEAD_IN_SECONDS)
     key = pl.when(joins).then(pl.format("nameless|{}", "source")).otherwise(_KEY)
-    return rows.join(since, host, "left").with_columns(key=key).drop("since")
+    return rows.hstack(looked_up(rows, since, *host)).with_columns(key=key).drop("since")

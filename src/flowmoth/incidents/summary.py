@@ -5,6 +5,7 @@ import hashlib
 import polars as pl
 
 from flowmoth.core.finding import Behaviours
+from flowmoth.core.groups import looked_up
 from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.incidents.counts import count_groups
 from flowmoth.incidents.incident import Detail, Incident
@@ -33,7 +34,8 @@ def with_ids(grouped: pl.DataFrame) -> pl.DataFrame:
         hashlib.blake2b(f"{key}|{epoch}".encode(), digest_size=6).hexdigest()
         for _, key, epoch in origins.iter_rows()
     ]
-    return grouped.join(origins.select("incident", id=pl.Series(ids, dtype=pl.String)), "incident")
+    named = origins.select("incident", id=pl.Series(ids, dtype=pl.String))
+    return grouped.hstack(looked_up(grouped, named, "incident"))
 
 
 def summarise(findings: pl.DataFrame, behaviours: Behaviours) -> list[Incident]:

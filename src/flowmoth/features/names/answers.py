@@ -1,27 +1,36 @@
 """Naming an address by the DNS answer that gave it."""
 
+import numpy as np
 import polars as pl
 
 from flowmoth.core.addresses import is_address
+from flowmoth.core.groups import looked_up
 
 ADDRESSES = pl.when(pl.col("qtype_name").is_in(["A", "AAAA", "*", "ANY"]).fill_null(True)).then(
     "answers"
 )
 """The answers of a DNS record that asked for addresses. A PTR answer names nothing."""
 
+PAIR = (pl.col("source").hash(1) ^ pl.col("target").hash(2)).alias("pair")
+
 _CLOCK_SLACK_SECONDS = 1.0
+_TARGET = pl.col("target")
 
 
-def answers_in(lookups: pl.DataFrame, *keep: str) -> pl.DataFrame:
-    """Which `name` gave each `source` which `target` address, from `start` on."""
-    return (
-        lookups.lazy()
-        .drop_nulls("addresses")
-        .select("source", "start", "name", *keep, target=pl.col("addresses").str.split(","))
-        .explode("target", empty_as_null=False)
-        .filter(is_address(pl.col("target")), ~pl.col("target").is_in(["0.0.0.0", "::"]))
-        .collect()
+def answers_in(lookups: pl.DataFrame, *keep: str, used: pl.Series | None = None) -> pl.DataFrame:
+    """Which `name` gave which `target` address, from `start` on: all, or the `PAIR`s `used`."""
+    answers = (
+        lookups.select("start", "name", *keep, target="addresses")
+        .drop_nulls("target")
+        .with_columns(pl.col("target").str.split(","))
     )
+    row = np.repeat(np.arange(answers.height), answers["target"].list.len().to_numpy())
+    targets = pl.DataFrame({"row": row, "target": answers["target"].explode(empty_as_null=False)})
+    if used is not None:
+        sources = answers["source"].hash(1).gather(row)
+        targets = targets.filter((sources ^ targets["target"].hash(2)).is_in(used.implode()))
+    targets = targets.filter(is_address(_TARGET), ~_TARGET.is_in(["0.0.0.0", "::"]))
+    return answers.drop("target")[targets["row"]].with_columns(targets["target"])
 
 
 def first_names(answers: pl.DataFrame) -> pl.DataFrame:
@@ -36,18 +45,13 @@ def resolved_names(rows: pl.DataFrame, answers: pl.DataFrame, anyones: pl.DataFr
     """
     if anyones.is_empty():
         return pl.Series("name", dtype=pl.String).clear(rows.height)
-    pair = (pl.col("source").hash(1) ^ pl.col("target").hash(2)).alias("pair")
-    latest = (
-        rows.select(pair, pl.col("start") + _CLOCK_SLACK_SECONDS)
-        .with_row_index()
-        .sort("start")
-        .join_asof(
-            answers.select(pair, "start", "name").sort("start", "name"),
-            on="start",
-            by="pair",
-            check_sortedness=False,
-        )
+    asking = rows.select(PAIR, pl.col("start") + _CLOCK_SLACK_SECONDS).with_row_index()
+    given = answers.select(PAIR, "start", "name")
+    given = given.filter(pl.col("pair").is_in(asking["pair"].implode()))
+    asking = asking.filter(pl.col("pair").is_in(given["pair"].implode()))
+    latest = asking.sort("start").join_asof(
+        given.sort("start", "name"), on="start", by="pair", check_sortedness=False
     )
-    own = latest["name"].gather(latest["index"].arg_sort())
-    others = rows["target"].replace_strict(anyones["target"], anyones["name"], default=None)
+    own = given["name"].clear(rows.height).scatter(latest["index"], latest["name"])
+    others = looked_up(rows, anyones.select("target", "name"), "target")["name"]
     return own.fill_null(others)

@@ -33,4 +33,5 @@ class ConnectionNamer:
 
 
 def _answers(dns: pl.DataFrame) -> pl.DataFrame:
-    return answers_in(dns.select(source="id.orig_h", start="ts", name="query", addresses=ADDRESSES))
+    lookups = dns.select(source="id.orig_h", start="ts", name="query", addresses=ADDRESSES)
+    return answers_in(lookups, "source")

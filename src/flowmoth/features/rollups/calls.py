@@ -7,7 +7,7 @@ the duration, each as twelve bits on a logarithmic scale. Calls therefore sort b
 import numpy as np
 import polars as pl
 
-from flowmoth.core.groups import stable_order
+from flowmoth.core.groups import order_within, stable_order
 
 MOST_CALLS = 32
 """Kept for each row of a rollup. Unlike a histogram of gaps, they merge exactly."""
@@ -71,8 +71,7 @@ def first_calls(calls: pl.Series, groups: np.ndarray) -> pl.Series:
 
 def _earliest(calls: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The places of the calls to keep."""
-    order = np.argsort(calls)
-    order = order[stable_order(groups[order])]
+    order = order_within(groups, calls)
     slots = groups[order] * _SLOTS + calls[order] // (_MILLISECOND * SLOT_MS)
     order = order[np.diff(slots, prepend=-1) != 0]
     own = groups[order]

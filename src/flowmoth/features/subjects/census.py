@@ -4,8 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
 import polars as pl
 
+from flowmoth.core.groups import looked_up, merged_by
 from flowmoth.core.site import Site
 from flowmoth.features.names.answers import answers_in, first_names
 from flowmoth.features.names.domains import describe_names
@@ -87,24 +89,35 @@ def _count(rollups: Rollups, site: Site) -> dict[str, pl.DataFrame]:
     domains = describe_names(pl.concat([lookups["name"], flows["claimed"]])).select(
         "name", "domain"
     )
-    lookups = lookups.join(domains, "name")
-    claims = flows.select("source", "start", name="claimed").join(domains, "name")
-    answers = answers_in(lookups, "domain")
+    lookups = lookups.hstack(looked_up(lookups, domains, "name"))
+    claims = flows.select("source", "start", name="claimed").drop_nulls()
+    claims = claims.hstack(looked_up(claims, domains, "name"))
+    answers = answers_in(_earliest(lookups, "name", "addresses"), "domain")
     reaches = [
         flows.select("source", "start", peer="target"),
         *(rows.select("source", "start", peer="domain") for rows in (lookups, claims)),
     ]
-    hosts = pl.col("source").n_unique().alias("hosts")
     records = pl.concat(rows.select(_ENDS) for rows in rollups.values())
     return {
         "period": _JOIN["period"](records),
         "ends": _public_ends(records.clear() if site.home else records, site),
-        "peers": pl.concat(reaches).group_by("peer").agg(hosts, _FIRST),
+        "peers": _hosts_by(pl.concat(reaches), "peer"),
         "names": first_names(answers),
         "resolved": answers.select("target", "domain").unique(),
-        "asked": lookups.select("target", "domain").unique(),
-        "services": flows.filter(~pl.col("empty")).group_by("target", "port").agg(hosts),
+        "asked": _earliest(lookups, "target", "domain").select("target", "domain"),
+        "services": _hosts_by(flows.filter(~pl.col("empty")), "target", "port").drop("start"),
     }
+
+
+def _earliest(rows: pl.DataFrame, *key: str) -> pl.DataFrame:
+    """A row for each key, with its first `start`."""
+    return merged_by(rows, key, start=np.minimum)
+
+
+def _hosts_by(rows: pl.DataFrame, *key: str) -> pl.DataFrame:
+    """For each key, how many `hosts` have it, from `start` on."""
+    each = _earliest(rows.select(*key, "source", "start"), *key, "source")
+    return each.group_by(key).agg(pl.len().alias("hosts"), _FIRST)
 
 
 def _public_ends(records: pl.DataFrame, site: Site) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from flowmoth.core.groups import hash_of
 from flowmoth.features.connection import port_role
 from flowmoth.features.names import known
 from flowmoth.features.names.domains import LOCAL, WELL_KNOWN
@@ -27,6 +28,7 @@ from flowmoth.features.subjects.table import (
     count,
     either,
     in_groups_of,
+    in_groups_with,
     seconds,
     share,
     size,
@@ -64,10 +66,10 @@ _CHANNEL_MEASURES = (
 )
 
 
-def _conversations(part: Part) -> pl.DataFrame:
+def _conversations(part: Part, *conditions: pl.Expr) -> pl.DataFrame:
     """Windows' RPC services listen on dynamic ports, which then count as its file sharing."""
     is_rpc = (_ROLE == "ephemeral") & pl.col("target").is_in(part.census.serving(_RPC_PORT))
-    rows = part.named_flows.filter(~_ROLE.is_in(_NO_CONVERSATION))
+    rows = part.named_flows.filter(~_ROLE.is_in(_NO_CONVERSATION), *conditions)
     return rows.with_columns(role=pl.when(is_rpc).then(pl.lit("file sharing")).otherwise(_ROLE))
 
 
@@ -123,10 +125,9 @@ def all_channels(part: Part) -> pl.DataFrame:
 
 def _calls(part: Part) -> Subjects | None:
     flows = _conversations(part).with_columns(by=pl.lit("connections"))
-    single = _rhythmic(pl.concat([flows, _lookups(part, flows)], how="diagonal"))
+    single = _rhythmic(flows, _lookups(part, flows))
     steady = single[2].filter(pl.col("steadiness") >= 2 / 3, pl.col("certainty") >= 3)["subject"]
-    others = flows.filter(~subject_of(*_KEY, "by").is_in(steady.implode()))
-    both = zip(single, _rhythmic(_pooled(others)), strict=True)
+    both = zip(single, _rhythmic(_pooled(flows, steady)), strict=True)
     rows, calls, rhythms = (pl.concat(pair, how="diagonal") for pair in both)
     if rows.is_empty():
         return None
@@ -157,9 +158,10 @@ def _with_habits(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
     )
 
 
-def _rhythmic(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+def _rhythmic(*kinds: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """The rows, calls and rhythms of the channels that are worth measuring further."""
-    rows = in_groups_of(rows, (*_KEY, "by"), _CONNECTIONS.sum() >= _FEWEST_CALLS)
+    enough = _CONNECTIONS.sum() >= _FEWEST_CALLS
+    rows = pl.concat((in_groups_of(rows, (*_KEY, "by"), enough) for rows in kinds), how="diagonal")
     calls = unpack_calls(rows)
     rhythms = rhythm_measures(calls).filter(
         pl.col("gaps") >= _FEWEST_CALLS - 2, (pl.col("certainty") >= 1) | (pl.col("gaps") >= 20)
@@ -168,12 +170,16 @@ def _rhythmic(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFr
     return rows.filter(kept), calls.filter(kept), rhythms
 
 
-def _pooled(flows: pl.DataFrame) -> pl.DataFrame:
+def _pooled(flows: pl.DataFrame, steady: pl.Series) -> pl.DataFrame:
     """A host's calls to those nameless peers on a port that have no rhythm of their own: together,
     changing addresses may have one.
     """
-    rows = flows.filter(pl.col("reputation").is_in(NAMELESS), pl.col("source_home"))
-    rows = in_groups_of(rows, ("source", "port", "proto"), pl.col("peer").n_unique() > 1)
+    rows = flows.filter(
+        pl.col("reputation").is_in(NAMELESS),
+        pl.col("source_home"),
+        ~subject_of(*_KEY, "by").is_in(steady.implode()),
+    )
+    rows = in_groups_with(rows, ("source", "port", "proto"), 2, "peer")
     return rows.drop("subject").with_columns(
         peer=pl.lit(None, pl.String), by=pl.lit("changing addresses")
     )
@@ -182,7 +188,10 @@ def _pooled(flows: pl.DataFrame) -> pl.DataFrame:
 def _lookups(part: Part, flows: pl.DataFrame) -> pl.DataFrame:
     """Look-ups of a domain that the host never connects to: the query is itself the call."""
     rows = part.lookups.filter(~pl.col("reputation").is_in([LOCAL, WELL_KNOWN]))
-    rows = rows.join(flows.select("source", "peer"), ["source", "peer"], "anti")
+    if rows.is_empty():
+        return flows.clear()
+    pair = hash_of("source", "peer")
+    rows = rows.filter(~pair.is_in(flows.select(pair).to_series().implode()))
     # Where the server hears of nothing else, the connections to it already show the calls.
     direct = (
         flows.filter(port=DNS_PORT).group_by("source", "target").agg(calls_made=_CONNECTIONS.sum())
@@ -211,11 +220,9 @@ def _with_resolvers(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
     asked = (
         part.census.asked.group_by("target").len().filter(pl.col("len") >= _DOMAINS_OF_A_RESOLVER)
     )
-    others = part.flows.filter(_PORT != DNS_PORT, ~pl.col("empty")).select("source", "target")
-    useful = part.answers.filter(pl.col("target") != pl.col("server")).join(
-        others, ["source", "target"], "semi"
-    )
-    servers = part.flows.filter(port=DNS_PORT).group_by("source").agg(pl.col("target").n_unique())
+    useful = part.followed_answers.filter(pl.col("target") != pl.col("server"))
+    queries = part.flows.select("source", "target", "port").filter(port=DNS_PORT)
+    servers = queries.group_by("source").agg(pl.col("target").n_unique())
     sole = servers.filter(target=1).join(part.hosts.drop_nulls("dns_since"), "source", "anti")
     resolves = pl.col("peer").is_in(
         pl.concat([asked["target"], useful["server"].unique()]).implode()
@@ -240,7 +247,7 @@ def _alike_peers(subjects: pl.DataFrame) -> pl.DataFrame:
 
 
 def _lost_peers(part: Part) -> pl.DataFrame:
-    lost = part.flows.filter(
+    lost = part.flows.select("source", "port", "failed", "role").filter(
         pl.col("failed") > 0, _ROLE.is_in(["other", "ephemeral", "peer to peer"])
     )
     return lost.group_by("source").agg(lost_peers=pl.col("port").n_unique())
@@ -252,7 +259,7 @@ def _long_connections(part: Part) -> Subjects | None:
         _ROLE.replace_strict({"web": 4.0, "ping": 0.1}, default=1.0, return_dtype=pl.Float64)
         * _LONG_SECONDS
     )
-    rows = _conversations(part).filter(pl.col("longest") >= least, ~pl.col("empty"))
+    rows = _conversations(part, pl.col("longest") >= least, ~pl.col("empty"))
     if rows.is_empty():
         return None
     # A sensor that joins a connection midway may take the server for the originator.
@@ -278,7 +285,7 @@ def _uploads(part: Part) -> Subjects | None:
     Small requests count too where they are a real part of it, and not a channel beside it.
     """
     lopsided = pl.col("sent") > 2 * pl.col("received")
-    rows = _conversations(part).filter(lopsided, pl.col("failed") == 0)
+    rows = _conversations(part, lopsided, pl.col("failed") == 0)
     in_bulk = (pl.col("sent") * pl.col("bulk")).sum().over(_KEY) / pl.col("sent").sum().over(_KEY)
     rows = rows.filter(pl.col("bulk") | (in_bulk < 0.9))
     rows = in_groups_of(rows, _KEY, pl.col("sent").sum() >= _LEAST_UPLOAD)

@@ -11,7 +11,7 @@ from flowmoth.features.subjects.table import (
     Subjects,
     Table,
     count,
-    in_groups_of,
+    in_groups_with,
     seconds,
     size,
 )
@@ -28,7 +28,7 @@ def _probed_hosts(part: Part) -> Subjects | None:
     rows = part.flows.filter(
         pl.col("failed") > 0, ~pl.col("role").is_in(["broadcast", "notice", "none"])
     )
-    rows = in_groups_of(rows, ("hour", "target", "direction"), _SOURCES >= _FEWEST_SOURCES)
+    rows = in_groups_with(rows, ("hour", "target", "direction"), _FEWEST_SOURCES, "source")
     if rows.is_empty():
         return None
     subjects = rows.group_by("subject").agg(
@@ -41,7 +41,7 @@ def _probed_hosts(part: Part) -> Subjects | None:
 
 def _login_ports(part: Part) -> Subjects | None:
     key = ("hour", "target", "port", "direction")
-    rows = in_groups_of(part.flows.filter(IS_LOGIN), key, _SOURCES >= _FEWEST_SOURCES)
+    rows = in_groups_with(part.flows.filter(IS_LOGIN), key, _FEWEST_SOURCES, "source")
     if rows.is_empty():
         return None
     subjects = rows.group_by("subject").agg(

@@ -2,10 +2,11 @@
 
 import polars as pl
 
+from flowmoth.core.groups import hash_of
 from flowmoth.features.names.domains import LOCAL, WELL_KNOWN
 from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.features.subjects.mail import MAIL_ROLE, mail_role
-from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.part import IS_VISIT, Part
 from flowmoth.features.subjects.peers import PEER_MEASURES, with_standing
 from flowmoth.features.subjects.table import (
     DIRECTION,
@@ -13,7 +14,7 @@ from flowmoth.features.subjects.table import (
     Table,
     count,
     episodes,
-    in_groups_of,
+    in_groups_with,
     peak,
     share,
     text,
@@ -34,7 +35,7 @@ _IS_DIRECTORY_WORK = _SUBDOMAIN.str.contains(
 def _domains(part: Part) -> Subjects | None:
     reverse = _QUERY.str.ends_with(".arpa")
     rows = part.lookups.filter(~reverse, pl.col("domain") != _QUERY)
-    rows = in_groups_of(rows, ("source", "domain"), _QUERY.n_unique() >= _FEWEST_NAMES)
+    rows = in_groups_with(rows, ("source", "domain"), _FEWEST_NAMES, "query")
     if rows.is_empty():
         return None
     rows = episodes(rows, ("source", "domain"), _PAUSE)
@@ -69,20 +70,19 @@ def _domains(part: Part) -> Subjects | None:
 
 def _with_visits(names: pl.DataFrame, part: Part) -> pl.DataFrame:
     """Whether the host then connected to an address that the name gave: so it was an address."""
-    reached = part.flows.filter(~pl.col("empty"), pl.col("port") != 53).select("source", "target")
-    visits = part.answers.join(reached, ["source", "target"], "semi").select("source", query="name")
+    reached = part.flows.select(pl.col("source").filter(IS_VISIT))
+    visits = part.followed_answers.select("source", query="name")
     claims = part.flows.select("source", query="claimed").drop_nulls()
-    visited = pl.concat([visits, claims]).unique().with_columns(visited=True)
+    pair = hash_of("source", "query")
+    visited = pair.is_in(pl.concat([visits, claims]).select(pair).to_series().implode())
     known = pl.col("source").is_in(reached["source"].unique().implode())
-    return names.join(visited, ["source", "query"], "left").with_columns(
-        visited=pl.when(known).then(pl.col("visited").fill_null(False))
-    )
+    return names.with_columns(visited=pl.when(known).then(visited))
 
 
 def _missing_domains(part: Part) -> Subjects | None:
     strange = part.lookups.filter(~pl.col("reputation").is_in([LOCAL, WELL_KNOWN]))
     rows = strange.filter(pl.col("nxdomain").all().over("source", "domain"))
-    rows = in_groups_of(rows, ["source"], pl.col("domain").n_unique() >= _FEWEST_DOMAINS)
+    rows = in_groups_with(rows, ["source"], _FEWEST_DOMAINS, "domain")
     if rows.is_empty():
         return None
     rows = episodes(rows, ["source"], _PAUSE)

@@ -13,7 +13,7 @@ from flowmoth.features.subjects.table import (
     count,
     either,
     episodes,
-    in_groups_of,
+    in_groups_with,
     peak,
     seconds,
     share,
@@ -33,7 +33,7 @@ def mail_role(census: Census) -> pl.Expr:
 
 def _senders(part: Part) -> Subjects | None:
     rows = part.flows.filter(_IS_MAIL, ~pl.col("target_home"))
-    rows = in_groups_of(rows, ["source"], pl.col("target").n_unique() >= 5)
+    rows = in_groups_with(rows, ["source"], 5, "target")
     if rows.is_empty():
         return None
     rows = episodes(rows, ["source"], 6 * HOUR)

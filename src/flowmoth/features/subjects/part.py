@@ -6,14 +6,16 @@ from functools import cached_property
 import polars as pl
 
 from flowmoth.core.finding import direction_of
+from flowmoth.core.groups import hash_of, looked_up
 from flowmoth.features.connection import port_role
-from flowmoth.features.names.answers import answers_in
+from flowmoth.features.names.answers import PAIR, answers_in
 from flowmoth.features.names.domains import LOCAL, describe_names
 from flowmoth.features.names.feeds import Feeds
 from flowmoth.features.rollups.tables import FLOWS, ROLLUPS, Rollups
 from flowmoth.features.subjects.census import DNS_PORT, Census
 from flowmoth.features.subjects.peers import with_peers
 
+IS_VISIT = ~pl.col("empty") & (pl.col("port") != DNS_PORT)
 _SAME_FLOW = ("hour", "source", "target", "port", "proto")
 
 
@@ -32,7 +34,7 @@ class Part:
     def flows(self) -> pl.DataFrame:
         """The flows, open ones included, `located` and with their `role`."""
         ended = self.rollup("flows").with_columns(still_open=False)
-        rows = self.located(pl.concat([ended, *self._open_flows()], rechunk=True))
+        rows = self.located(pl.concat([ended, *self._open_flows()]).rechunk())
         return rows.with_columns(role=port_role(pl.col("broadcast"), pl.col("same_network")))
 
     @cached_property
@@ -46,13 +48,10 @@ class Part:
         A resolver repeats its clients' queries, so its own count only where no client's was seen.
         """
         rows = self.rollup("lookups")
-        rows = rows.join(describe_names(rows["name"], self.census.site.domains), "name")
-        rows = rows.join(
-            self.census.asked,
-            left_on=["source", "domain"],
-            right_on=["target", "domain"],
-            how="anti",
-        )
+        names = describe_names(rows["name"], self.census.site.domains)
+        rows = rows.hstack(looked_up(rows, names, "name"))
+        relayed = self.census.asked.select(hash_of("target", "domain")).to_series()
+        rows = rows.filter(~hash_of("source", "domain").is_in(relayed.implode()))
         own = pl.col("domain").is_in(self.census.own_domains.implode())
         rows = rows.with_columns(
             reputation=pl.when(own).then(pl.lit(LOCAL)).otherwise("reputation")
@@ -67,7 +66,19 @@ class Part:
 
     @cached_property
     def answers(self) -> pl.DataFrame:
-        return answers_in(self.rollup("lookups").with_columns(server="target"), "server")
+        """Those that gave a `source` an address that it used, each with its `server`."""
+        lookups = self.rollup("lookups").with_columns(server="target")
+        others = (self.rollup(name) for name in ROLLUPS if name != "lookups" and lookups.height)
+        used = pl.concat(rows.select(PAIR) for rows in (lookups.clear(), *others))["pair"]
+        return answers_in(lookups, "source", "server", used=used)
+
+    @cached_property
+    def followed_answers(self) -> pl.DataFrame:
+        """The answers to whose address the host then connected, other than for DNS."""
+        if self.answers.is_empty():
+            return self.answers
+        reached = self.flows.select(PAIR.filter(IS_VISIT))["pair"]
+        return self.answers.filter(PAIR.is_in(reached.implode()))
 
     @cached_property
     def hosts(self) -> pl.DataFrame:
@@ -82,12 +93,10 @@ class Part:
         """With `source_home`, `target_home`, `direction` and `same_network`, and the target's
         `subnet` and whether it is a `broadcast` address.
         """
-        book = self.census.site.address_book(pl.concat([rows["source"], rows["target"]]))
-        places = book.select("address").with_row_index()
-        source, target = (
-            book[rows.select(address=end).join(places, "address", maintain_order="left")["index"]]
-            for end in ("source", "target")
-        )
+        ends = pl.concat([rows["source"], rows["target"]])
+        book = self.census.site.address_book(ends)
+        found = looked_up(ends.to_frame("address"), book, "address")
+        source, target = found[: rows.height], found[rows.height :]
         return rows.with_columns(
             *target.select("subnet", "broadcast"),
             source_home=source["home"],

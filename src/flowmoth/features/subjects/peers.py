@@ -4,6 +4,7 @@ import polars as pl
 
 from flowmoth.core.addresses import is_address
 from flowmoth.core.finding import direction_of
+from flowmoth.core.groups import hash_of, looked_up
 from flowmoth.features.names import known
 from flowmoth.features.names.answers import resolved_names
 from flowmoth.features.names.domains import LOCAL, SHARED, UNKNOWN, WELL_KNOWN, describe_names
@@ -33,6 +34,7 @@ PROXY_PORTS = (1080, 3128, 3129, 8118)
 _ALSO_A_PROXY_PORT = 8080
 _CACHE_SECONDS = 2 * 3600
 _SHORT_CACHE_SECONDS = 1800  # large sites move their addresses, and let answers run out sooner
+_SOURCE = hash_of("source")
 _REPUTATION, _CLAIMED = pl.col("reputation"), pl.col("claimed")
 
 
@@ -49,12 +51,12 @@ def with_peers(
         pl.when(_CLAIMED.is_null()).then(resolved).when(~_CLAIMED.is_in(addresses)).then(_CLAIMED)
     )
     rows = rows.with_columns(name=name)
+    rows = rows.hstack(looked_up(rows, describe_names(rows["name"], census.site.domains), "name"))
+    ties = census.resolved.select(hash_of("target", "domain")).to_series()
     named = (
-        rows.lazy()
-        .join(describe_names(rows["name"], census.site.domains).lazy(), "name", "left")
-        .join(census.resolved.lazy().with_columns(agrees=True), ["target", "domain"], "left")
-        .join(hosts.lazy(), "source", "left")
-        .with_columns(pl.col("agrees").fill_null(False))
+        rows.hstack(looked_up(rows, hosts, "source"))
+        .lazy()
+        .with_columns(agrees=hash_of("target", "domain").is_in(ties.implode()))
         .with_columns(proxied=_through_proxy())
         .with_columns(
             reputation=_reputation(), target_home=pl.col("target_home") & ~pl.col("proxied")
@@ -94,7 +96,8 @@ def _reputation() -> pl.Expr:
     resolves most of its names out of sight.
     """
     claims = _CLAIMED.is_not_null() & ~pl.col("proxied") & ~pl.col("target_home")
-    confirmed = (claims & pl.col("agrees")).sum().over("source") >= claims.sum().over("source") / 4
+    # A quarter of its claims agree with an answer.
+    confirmed = (claims * (4 * pl.col("agrees").cast(pl.Int32) - 1)).sum().over(_SOURCE) >= 0
     watched = (pl.col("last_seen") > pl.col("dns_since") + _SHORT_CACHE_SECONDS).fill_null(False)
     watched = watched & confirmed & ~pl.col("proxied")
     return (

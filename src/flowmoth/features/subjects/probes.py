@@ -1,7 +1,9 @@
 """Scans and sweeps: one source's probes of many ports, or of many hosts."""
 
+import numpy as np
 import polars as pl
 
+from flowmoth.core.groups import hash_of, merged_by
 from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.features.subjects.part import Part
 from flowmoth.features.subjects.table import (
@@ -14,7 +16,7 @@ from flowmoth.features.subjects.table import (
     category,
     count,
     episodes,
-    in_groups_of,
+    in_groups_with,
     peak,
     seconds,
     share,
@@ -39,7 +41,7 @@ IS_PROBE = (
 
 def _scans(part: Part) -> Subjects | None:
     rows = part.flows.filter(IS_PROBE, pl.col("proto") != "icmp", pl.col("port").is_not_null())
-    rows = in_groups_of(rows, ("source", "target"), pl.col("port").n_unique() >= 3)
+    rows = in_groups_with(rows, ("source", "target"), 3, "port")
     if rows.is_empty():
         return None
     rows = episodes(rows, ("source", "target"), _PAUSE)
@@ -63,35 +65,29 @@ def _scans(part: Part) -> Subjects | None:
 
 def _sweeps(part: Part) -> Subjects | None:
     service = ("source", "port", "proto")
-    probes = in_groups_of(part.flows.filter(IS_PROBE), service, pl.col("target").n_unique() >= 5)
+    probes = in_groups_with(part.flows.filter(IS_PROBE), service, 5, "target")
     if probes.is_empty():
         return None
-    used = part.flows.filter(~pl.col("empty"), _ROLE != "ping").with_columns(subject_of(*service))
-    used = used.filter(pl.col("subject").is_in(probes["subject"].unique().implode()))
+    swept = subject_of(*service).is_in(probes["subject"].unique().implode())
+    used = part.flows.filter(~pl.col("empty"), _ROLE != "ping", swept)
     scopes = {"anywhere": service, "in one subnet": (*service, "subnet")}
     found = [_sweep(probes, used, key, scope, part) for scope, key in scopes.items()]
-    return Subjects(*map(pl.concat, zip(*found, strict=True)))
+    subjects, rows = map(pl.concat, zip(*found, strict=True))
+    failing = part.flows.lazy().filter(_FAILED, IS_PROBE).group_by("source")
+    lost = failing.agg(lost=hash_of("target").n_unique()).collect(engine="in-memory")
+    focus = (pl.col("dead_hosts") / pl.col("lost")).clip(0, 1)
+    return Subjects(subjects.join(lost, "source", "left").with_columns(focus=focus), rows)
 
 
 def _sweep(
     probes: pl.DataFrame, used: pl.DataFrame, key: tuple[str, ...], scope: str, part: Part
 ) -> Subjects:
     rows = episodes(probes, key, _PAUSE)
-    rows = in_groups_of(rows.rename({"subject": "episode"}), ["episode"], pl.len() >= 5).drop(
-        "episode"
+    rows = rows.filter(pl.len().over("subject") >= 5)
+    hours = rows.select("subject", "hour", *key).filter(
+        hash_of("subject", "hour").is_first_distinct()
     )
-    hours = rows.select("subject", "hour", *key).unique()
-    in_use = used.drop("subject").join(hours, ["hour", *key], nulls_equal=True)
-    hosts = (
-        pl.concat([rows, in_use], how="diagonal")
-        .group_by("subject", "target")
-        .agg(
-            pl.col("start").min(),
-            tries=_CONNECTIONS.sum(),
-            probed=IS_PROBE.all(),
-            dead=(pl.col("failed") == _CONNECTIONS).all(),
-        )
-    )
+    hosts = _hosts([rows, used.join(hours, ["hour", *key], nulls_equal=True)])
     totals = hosts.group_by("subject").agg(
         dead_hosts=pl.col("dead").sum(),
         dead_share=pl.col("dead").mean(),
@@ -111,13 +107,24 @@ def _sweep(
         peak(hosts.filter("dead"), HOUR, "dead_hosts_hour"),
         peak(hosts.filter("probed"), 60, "probed_hosts_minute"),
     )
-    failing = (
-        part.flows.filter(_FAILED, IS_PROBE)
-        .group_by("source")
-        .agg(lost=pl.col("target").n_unique())
+    return Subjects(subjects, rows)
+
+
+def _hosts(kinds: list[pl.DataFrame]) -> pl.DataFrame:
+    """For each subject's target: its `start` and `tries`, and if it was only `probed` or `dead`."""
+    dead = pl.col("failed") == _CONNECTIONS
+    rows = pl.concat(
+        one.select("subject", "target", "start", tries=_CONNECTIONS, probed=IS_PROBE, dead=dead)
+        for one in kinds
     )
-    focus = (pl.col("dead_hosts") / pl.col("lost")).clip(0, 1)
-    return Subjects(subjects.join(failing, "source", "left").with_columns(focus=focus), rows)
+    return merged_by(
+        rows,
+        ("subject", "target"),
+        start=np.minimum,
+        tries=np.add,
+        probed=np.logical_and,
+        dead=np.logical_and,
+    )
 
 
 SCANS = Table(

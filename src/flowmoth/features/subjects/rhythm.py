@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from flowmoth.core.groups import order_within
 from flowmoth.features.rollups import calls as packed
 from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.features.subjects.table import SUBJECT, Measure, count, seconds, share, size, text
@@ -37,32 +38,31 @@ def unpack_calls(rows: pl.DataFrame) -> pl.DataFrame:
     A row keeps only its first calls. So an hour is known until the first of its rows gives out,
     and a call is `cut_off` if the next that is listed may not be the next that was made.
     """
-    millisecond = pl.col("hour").cast(pl.Int64) * (HOUR * 1000) + packed.call_millisecond(_CALL)
     last_kept = (
         packed.call_millisecond(_CALL.list.max()) / 1000 + pl.col("hour").cast(pl.Int64) * HOUR
     )
     gives_out = pl.when(pl.col("last_start") > last_kept + packed.SLOT_MS / 1000 + 0.001)
+    rows = rows.select("subject", "hour", "calls", known_until=gives_out.then(last_kept))
+    rows = rows.filter(_CALL.list.len() > 0).sort("subject", "hour")
+    is_new = SUBJECT.ne_missing(SUBJECT.shift())
+    hours = rows.select((is_new | (pl.col("hour").diff() != 0)).cum_sum()).to_series()
+    calls = rows.with_columns(
+        pl.col("known_until").min().over(hours), place=hours.cast(pl.Int64)
+    ).explode("calls", empty_as_null=False)
+    millisecond = pl.col("hour").cast(pl.Int64) * (HOUR * 1000) + packed.call_millisecond(_CALL)
     slot = pl.col("millisecond") // packed.SLOT_MS
+    after_a_cut = pl.col("known_until").shift().is_not_null() & (pl.col("hour").diff() != 0)
     return (
-        rows.lazy()
-        .select("subject", "hour", "calls", known_until=gives_out.then(last_kept))
-        .with_columns(pl.col("known_until").min().over("subject", "hour"))
-        .explode("calls", empty_as_null=False)
-        .drop_nulls("calls")
+        calls[order_within(calls["place"].to_numpy(), calls["calls"].to_numpy())]
         .with_columns(millisecond=millisecond)
         .filter((pl.col("millisecond") / 1000 <= pl.col("known_until") + 0.0005).fill_null(True))
-        .sort("subject", "hour", "calls")
-        .filter(SUBJECT.ne_missing(SUBJECT.shift()) | slot.ne_missing(slot.shift()))
+        .filter(is_new | slot.ne_missing(slot.shift()))
         .select(
             "subject",
             "calls",
             time=pl.col("millisecond") / 1000,
-            stretch=(
-                SUBJECT.ne_missing(SUBJECT.shift())
-                | (pl.col("known_until").shift().is_not_null() & (pl.col("hour").diff() != 0))
-            ).cum_sum(),
+            stretch=(is_new | after_a_cut).cum_sum(),
         )
-        .collect(engine="in-memory")
     )
 
 

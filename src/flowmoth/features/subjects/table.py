@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from flowmoth.core.finding import DIRECTIONS
+from flowmoth.core.groups import Groups, hash_of, order_within
 from flowmoth.features.connection import PORT_ROLES
 
 if TYPE_CHECKING:
@@ -81,14 +83,27 @@ def either(condition: pl.Expr, then: str, otherwise: str) -> pl.Expr:
 
 
 def subject_of(*key: str | pl.Expr) -> pl.Expr:
-    return pl.struct(*key).hash().alias("subject")
+    return hash_of(*key).alias("subject")
 
 
 def episodes(rows: pl.DataFrame, key: Sequence[str], pause: float) -> pl.DataFrame:
     """The rows by key and start, with a `subject` for each run that has no longer pause."""
-    ordered = rows.with_columns(subject_of(*key)).sort("subject", "start")
+    ordered = _by_subject_and_start(rows.with_columns(subject_of(*key)))
     begins = SUBJECT.ne_missing(SUBJECT.shift()) | (pl.col("start").diff() > pause)
     return ordered.with_columns(subject_of(SUBJECT, pl.when(begins).then("start").forward_fill()))
+
+
+def _by_subject_and_start(rows: pl.DataFrame) -> pl.DataFrame:
+    """Subjects come in no particular order."""
+    return rows[order_within(Groups(rows["subject"].hash()).of_row, rows["start"].to_numpy())]
+
+
+def in_groups_with(rows: pl.DataFrame, key: Sequence[str], fewest: int, of: str) -> pl.DataFrame:
+    """The rows of those groups that have at least so many distinct values of a column."""
+    keyed = rows.with_columns(subject_of(*key))
+    groups = Groups(keyed["subject"])
+    distinct = Groups(keyed.select(hash_of(SUBJECT, of)).to_series()).firsts
+    return keyed.filter((np.bincount(groups.of_row[distinct]) >= fewest)[groups.of_row])
 
 
 def in_groups_of(rows: pl.DataFrame, key: Sequence[str], test: pl.Expr) -> pl.DataFrame:
@@ -100,7 +115,7 @@ def in_groups_of(rows: pl.DataFrame, key: Sequence[str], test: pl.Expr) -> pl.Da
 
 def peak(firsts: pl.DataFrame, window: float, name: str) -> pl.DataFrame:
     """For each `subject`, the most rows whose `start` lies within one window."""
-    ordered = firsts.select("subject", "start").sort("subject", "start")
+    ordered = _by_subject_and_start(firsts.select("subject", "start"))
     # With gaps cut down to two windows, and as much between subjects, one search serves all.
     gap = pl.when(SUBJECT.shift() == SUBJECT).then(pl.col("start").diff()).fill_null(2 * window)
     line = ordered.select((gap.clip(0, 2 * window) * 1000).cast(pl.Int64).cum_sum()).to_series()
