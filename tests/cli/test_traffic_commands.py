@@ -69,7 +69,7 @@ def test_live_output_comes_at_once_and_a_signal_flushes(start, scan, tmp_path, n
     log, report = tmp_path / "conn.log", tmp_path / "r.html"
     # Still going on when the input falls quiet.
     write_zeek(scan.filter(family="port scan"), log)
-    source = [log, "--follow"] if follow else ["-"]
+    source = [log, "--follow", "--state", tmp_path / "state"] if follow else ["-"]
     process = start(
         "detect", *source, "--format", "json", "--report", report, stdin=subprocess.PIPE
     )

@@ -10,6 +10,7 @@ from flowmoth.errors import InputError
 
 class Found:
     kind = "traffic"
+    everything = None
 
     def __init__(self, overview, live):
         self._overview, self.live, self._ended = overview, live, False

@@ -11,6 +11,7 @@ from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
 from flowmoth.errors import StateError
 from flowmoth.io.live import streams
+from flowmoth.io.live.followed_log import FollowedLog
 from flowmoth.pipeline import health, live, pace
 from flowmoth.pipeline.live import LiveWatch
 from flowmoth.pipeline.setup import Setup
@@ -93,6 +94,25 @@ def test_a_restart_reads_what_was_archived_meanwhile_and_pages_no_more(current, 
     assert second[0].connections == beacon(1).conn.height
     assert follow_once(current, tmp_path / "s", tally := Tally()) == []
     assert tally.total("read") == 0
+
+
+def test_a_file_may_be_archived_between_being_found_and_being_read(current, tmp_path, monkeypatch):
+    (log := current / "conn.log").write_bytes(log_text(hours(0, 8)))
+    follow_once(current, tmp_path / "s")
+    (rotated := current / "conn.2023-11-14.log").write_bytes(log_text(hours(0, 15)))
+    archive(current, "conn.later", log_text(hours(15, 20)))
+    log.write_bytes(log_text(hours(20, 25)))
+    read = FollowedLog.read
+
+    def too_late(self):
+        if rotated.exists():
+            archive(current, "conn.earlier", rotated.read_bytes())
+            rotated.unlink()
+        return read(self)
+
+    monkeypatch.setattr(FollowedLog, "read", too_late)
+    follow_once(current, tmp_path / "s", tally := Tally())
+    assert (tally.total("read"), tally.partial) == (hours(8, 25).height, False)
 
 
 def test_logrotate_may_shift_and_compress_the_files_beside_a_log(tmp_path):

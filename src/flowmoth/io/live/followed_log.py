@@ -19,7 +19,7 @@ from flowmoth.io.formats import Format, detect_format
 from flowmoth.io.live.bookmarks import Bookmarks, Cursor
 from flowmoth.io.live.followed_file import FollowedFile
 from flowmoth.io.live.streams import Patience
-from flowmoth.io.live.unread import Piece, Unread
+from flowmoth.io.live.unread import Piece, Unread, is_being_written
 from flowmoth.io.logs.bundles import SilentTally
 from flowmoth.io.logs.lines import LineCutter
 from flowmoth.io.logs.reader import LOG_FORMATS, LogReader
@@ -55,6 +55,8 @@ class FollowedLog:
         self.file: FollowedFile | None = None
         self.rotated: deque[Source] = deque()
         """Files to read before the live one, the oldest first."""
+        self.has_lost_track = False
+        """Whether one of those has been moved on, so that they must be looked for again."""
         self.progress = -math.inf
         self._bookmarks, self._options, self._tally = bookmarks, options, tally
         self._source = zlib.crc32(bytes(path.absolute())) >> 2
@@ -71,7 +73,8 @@ class FollowedLog:
 
     @property
     def is_behind(self) -> bool:
-        return bool(self.rotated or self._earlier or (self.file and self.file.is_behind))
+        has_earlier = self.rotated or self._earlier or self.has_lost_track
+        return bool(has_earlier or (self.file and self.file.is_behind))
 
     @property
     def keys_in_use(self) -> set[str | None]:
@@ -140,11 +143,13 @@ class FollowedLog:
         return steps, True
 
     def _read_rotated(self) -> list[Events]:
+        source = self._earlier[0] if self._earlier else self.rotated[0]
         try:
             return self._next_rotated_lines()
         except InputError as error:
-            source = self._earlier[0] if self._earlier else None
-            if not (source and source.is_being_written):  # then it is taken up again later
+            if not Path(str(source.path)).exists():
+                self.has_lost_track = True
+            elif not is_being_written(source):  # or else it is taken up again later
                 self._tally.lose(str(error))
             self._earlier = self._earlier_key = None
             return []

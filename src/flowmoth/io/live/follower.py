@@ -123,5 +123,7 @@ class Follower:
                 if log.is_behind and log.progress > until:
                     break
                 yield log.read()
+                if log.has_lost_track:
+                    self._finder.look()
                 if not log.is_behind:
                     break

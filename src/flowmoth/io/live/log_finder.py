@@ -75,6 +75,11 @@ class LogFinder(ExitStack):
                 self._open_live_logs(path)
             elif path not in self.logs:
                 self._open(path).is_named = True
+        if any(log.has_lost_track for log in self.logs.values()):
+            thoroughly, self._examined = True, {}
+            for log in self.logs.values():
+                log.has_lost_track = False
+                log.rotated.clear()
         truncations = sum(log.file.truncations for log in self.logs.values() if log.file)
         if thoroughly or time.monotonic() >= self._due or truncations > self._truncations:
             self._due, self._truncations = time.monotonic() + LOOK_SECONDS, truncations
@@ -107,6 +112,8 @@ class LogFinder(ExitStack):
         """A file that cannot be read is a loss, bar one that is being moved or compressed."""
         try:
             yield
+        except FileNotFoundError:
+            pass
         except InputError as error:
             if path.exists() and not isinstance(error.__cause__, EOFError):
                 self._tally.lose(str(error))

@@ -45,6 +45,12 @@ def is_plain(source: Source) -> bool:
     return False
 
 
+def is_being_written(source: Source) -> bool:
+    with suppress(OSError):
+        return abs(time.time() - Path(str(source.path)).stat().st_mtime) < SETTLED_SECONDS
+    return True
+
+
 class Unread(Source):
     """The file's header, and then the whole records after its bookmark.
 
@@ -204,12 +210,5 @@ class Unread(Source):
             at += max(size, 12)
         return header
 
-    @property
-    def is_being_written(self) -> bool:
-        """Also true of one that has just been moved away."""
-        with suppress(OSError):
-            return abs(time.time() - Path(str(self.path)).stat().st_mtime) < SETTLED_SECONDS
-        return True
-
     def _may_grow(self) -> bool:
-        return self._is_plain and self.is_being_written
+        return self._is_plain and is_being_written(self)
