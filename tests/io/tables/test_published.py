@@ -109,11 +109,15 @@ def test_nsl_kdd_families_have_their_published_sizes(public_data, read):
     assert families == {"normal": 9711, "dos": 7458, "u2r": 200, "r2l": 2754, "probe": 2421}
 
 
+# Polars 1 numbers columns from 1, and Polars 2 from 0.
+UNNAMED_LABEL = pl.read_csv(b"0," * 42 + b"0", has_header=False).columns[41]
+
+
 @pytest.mark.parametrize(
     ("load", "label"),
     [
         *((partial(pd.read_csv, header=None), label) for label in (None, 41, 42)),
-        *((partial(pl.read_csv, has_header=False), label) for label in (None, "column_41")),
+        *((partial(pl.read_csv, has_header=False), label) for label in (None, UNNAMED_LABEL)),
     ],
 )
 def test_nsl_kdd_loses_its_difficulty_score_in_a_frame_without_names(load, label):

@@ -36,6 +36,9 @@ class Continuation:
     overlap: float = UNBROKEN_SECONDS
     """By how many seconds the two may overlap."""
 
+    def __deepcopy__(self, memo: object) -> "Continuation":
+        return self  # it never changes, and Polars 1 cannot copy every expression
+
 
 # A firewall reports a connection when it is set up, with nothing counted yet, and at its teardown.
 _SETS_UP = (pl.col("orig_pkts") == 0) & (pl.col("orig_bytes") == 0) & (pl.col("resp_bytes") == 0)
