@@ -12,6 +12,7 @@ import flowmoth
 from flowmoth.core.schema import Feature, FeatureSpec, ReadOptions
 from flowmoth.errors import InputError
 from flowmoth.pipeline.inputs import open_inputs
+from flowmoth.simulate.network import simulate_connections
 from tests.io.logs.samples import zeek_tsv
 
 
@@ -147,3 +148,10 @@ def test_bytes_and_quoted_text_are_read_as_the_text(tmp_path):
             "size": [5, 3],
         }
         assert batch.families.to_list() == ["normal", "smurf"]
+
+
+def test_only_the_window_features_that_are_asked_for_are_counted():
+    connections = simulate_connections(0, 0.1, [], hosts=2)
+    options = ReadOptions(drop=["failed"], counted=("failed", "pair_bytes_hour"))
+    (batch,) = open_inputs(connections, options).batches()
+    assert batch.features.equals(flowmoth.read(connections).features.select("pair_bytes_hour"))

@@ -80,7 +80,7 @@ def test_a_new_host_is_judged_by_its_peers(baseline, tomorrow):
     assert by_hours(planted(tomorrow, UPLOAD, STRANGER)[0], baseline) == []
     (found,) = by_hours(planted(tomorrow, UPLOAD._replace(sent=2e9), STRANGER)[0], baseline)
     assert found.host == STRANGER
-    assert "no past of this host; the most among" in found.reasons[1].text
+    assert "no past of this host; no other host had over" in found.reasons[1].text
 
 
 def test_an_hour_that_is_cut_short_is_usual(baseline, tomorrow):

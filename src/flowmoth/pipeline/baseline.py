@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from flowmoth.core.events import END_TIME
+from flowmoth.core.finding import Behaviour
 from flowmoth.core.sampling import fair_quota
 from flowmoth.core.schema import Batch, FeatureSpec
 from flowmoth.core.site import Site
@@ -180,7 +181,7 @@ def _with_threshold(
         if detector.is_baseline:
             threshold = _baseline_threshold(held, scores, detector.spec, own)
         else:
-            threshold = threshold_within(held.connections, scores, own, held.site)
+            threshold = threshold_within(held.connections, scores, own, held.site, Behaviour.idle)
         record["incidents_per_day"] = incidents_per_day
         record["budget"] = {"days": held.days, "extrapolated": allowed < FEWEST_INCIDENTS}
         if allowed < FEWEST_INCIDENTS:

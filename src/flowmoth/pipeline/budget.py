@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -33,7 +34,11 @@ def shortfall(allowed: float) -> float:
 
 
 def threshold_within(
-    connections: pl.DataFrame, scores: np.ndarray, allowed: float, site: Site
+    connections: pl.DataFrame,
+    scores: np.ndarray,
+    allowed: float,
+    site: Site,
+    idle: float = _UNUSUAL.idle,
 ) -> float:
     """Replay scored connections through the grouper, to give at most `allowed` incidents.
 
@@ -42,7 +47,7 @@ def threshold_within(
     `FEWEST_INCIDENTS`, the threshold for so many is raised as if scores had an exponential tail.
     """
     peaks = _peaks(connections, scores, site)
-    count = _most_peaks_within(peaks, max(int(allowed) - 1, FEWEST_INCIDENTS))
+    count = _most_peaks_within(peaks, max(int(allowed) - 1, FEWEST_INCIDENTS), idle)
     ordinary = peaks["score"][count:].to_numpy()
     tail = ordinary[: min(_TAIL_EPISODES, 2 + len(ordinary) // 5)]
     length = max(tail.mean() - tail[-1], _SHORTEST_TAIL)
@@ -70,7 +75,7 @@ def _peaks(connections: pl.DataFrame, scores: np.ndarray, site: Site) -> pl.Data
     )
 
 
-def _most_peaks_within(peaks: pl.DataFrame, allowed: int) -> int:
+def _most_peaks_within(peaks: pl.DataFrame, allowed: int, idle: float) -> int:
     """How many of the highest peaks give no more than `allowed` incidents.
 
     With very many alerts the count falls again, as they run together. So the search comes from
@@ -78,7 +83,7 @@ def _most_peaks_within(peaks: pl.DataFrame, allowed: int) -> int:
     """
 
     def incidents(count: int) -> int:
-        behaviours = {(_UNUSUAL.name, _UNUSUAL.family): _UNUSUAL}
+        behaviours = {(_UNUSUAL.name, _UNUSUAL.family): replace(_UNUSUAL, idle=idle)}
         return group(as_findings(peaks[:count]), behaviours)["incident"].n_unique()
 
     most = min(max(int(peaks.height * _MOST_ALERTING), FEWEST_INCIDENTS), peaks.height - 1)

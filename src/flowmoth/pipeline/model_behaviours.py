@@ -79,13 +79,9 @@ def _hour_reason(told: Mapping[str, Any], watched: int) -> Reason:
     else:
         clauses.append("the baseline has no past of this host")
     if told["peers_as_high"]:
-        clauses.append(
-            f"{told['peers_as_high']:,} of {counted(told['peers'], 'other host')} had as much"
-        )
+        clauses.append(f"{counted(told['peers_as_high'], 'other host')} had as much")
     elif told["peers"]:
-        clauses.append(
-            f"the most among {counted(told['peers'], 'other host')} was {text('peer_peak')}"
-        )
+        clauses.append(f"no other host had over {text('peer_peak')}")
     high = told["own_peak" if watched else "peer_peak"]
     return Reason(
         "; ".join(clauses),
