@@ -68,6 +68,7 @@ def _peaks(connections: pl.DataFrame, scores: np.ndarray, site: Site) -> pl.Data
     return peaks.with_columns(
         detection=pl.lit(_UNUSUAL.name),
         family=pl.lit(_UNUSUAL.family),
+        subject=0,  # one verdict, or those on the same pair would be rivals
         confidence=1.0,
         severity=1.0,
         start="ts",
