@@ -78,7 +78,7 @@ def detect(
         running(
             reads=[*inputs, *(feed or ()), model, ignore, site], writes=[report], quiet=quiet
         ) as job,
-        on_cluster(cluster, n_jobs=jobs),
+        on_cluster(cluster, n_jobs=jobs) as workers,
     ):
         job.progress("detecting")
         from flowmoth.cli.findings import Printer
@@ -105,6 +105,7 @@ def detect(
             stop=job.stop,
             live_pipe=True,
             n_jobs=jobs,
+            cluster=workers,
             tally=job.tally,
             progress=job.progress,
         )

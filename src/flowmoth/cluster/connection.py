@@ -1,7 +1,6 @@
 """Reaching a Dask scheduler, or starting one on this machine."""
 
 import logging
-import os
 import socket
 import warnings
 from collections.abc import Iterator
@@ -9,23 +8,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
 
-from flowmoth.core.parallel import thread_count
 from flowmoth.errors import FlowmothError
 
 LOCAL = "local"
 
-_LOOPBACK = "127.0.0.1"
-_LOCAL_WORKER_BYTES = 3 << 29
 _CLOSING_SECONDS = 5
 _CLIENT_CONFIG = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
-_LOCAL_CONFIG = {
-    # Dask binds its HTTP ports whatever it is told. Without routes they serve nothing.
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-    "distributed.worker.profile.enabled": False,
-}
-# A terminal sends Ctrl-C to the workers too, but it is for this process to end them.
-_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 class ClusterError(FlowmothError):
@@ -42,7 +30,11 @@ def connected(address: str, n_jobs: int | None, timeout: float) -> Iterator[Any]
     with ExitStack() as stack:
         stack.enter_context(_dask_silenced())
         stack.enter_context(dask.config.set(_CLIENT_CONFIG))
-        client = _connect(_start_local(stack, n_jobs) if address == LOCAL else address, timeout)
+        if address == LOCAL:
+            local = _start_local(stack, n_jobs)
+            client = _connect(local.scheduler_address, timeout, local.security)
+        else:
+            client = _connect(address, timeout)
         try:
             yield client
         finally:
@@ -50,7 +42,8 @@ def connected(address: str, n_jobs: int | None, timeout: float) -> Iterator[Any]
                 client.close(timeout=_CLOSING_SECONDS)
 
 
-def _connect(address: str, timeout: float) -> Any:
+def _connect(address: str, timeout: float, security: Any = None) -> Any:
+    """Without `security`, Dask's own settings say which credentials to use."""
     from distributed import Client
     from distributed.versions import VersionMismatchWarning
 
@@ -58,13 +51,14 @@ def _connect(address: str, timeout: float) -> Any:
         _await_greeting(address, timeout)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", VersionMismatchWarning)
-            client = Client(address, timeout=timeout, set_as_default=False)
+            client = Client(address, timeout=timeout, set_as_default=False, security=security)
     except (ValueError, OverflowError) as error:
         raise ClusterError(
             f"{address!r} is no cluster address: give tcp://HOST:PORT or {LOCAL}"
         ) from error
     except OSError as error:
-        raise ClusterError(f"no Dask scheduler answers at {address}") from error
+        cause = ", or it does not take these credentials" if address.startswith("tls:") else ""
+        raise ClusterError(f"no Dask scheduler answers at {address}{cause}") from error
     except Exception as error:  # such as for a worker's address, or TLS that is not set up
         cause = str(error).partition("\n")[0]
         raise ClusterError(f"cannot use {address} as a Dask scheduler: {cause}") from error
@@ -89,48 +83,16 @@ def _await_greeting(address: str, timeout: float) -> None:
             raise ConnectionError
 
 
-def _start_local(stack: ExitStack, n_jobs: int | None) -> str:
-    import dask.config
-    from distributed import LocalCluster
-    from distributed.system import MEMORY_LIMIT
+def _start_local(stack: ExitStack, n_jobs: int | None) -> Any:
+    from flowmoth.cluster.local import local_cluster
 
-    workers = thread_count(n_jobs)
-    if n_jobs is None:
-        workers = max(1, min(workers, MEMORY_LIMIT // _LOCAL_WORKER_BYTES))
-    stack.enter_context(dask.config.set(_LOCAL_CONFIG))
-    # Dask sets OMP_NUM_THREADS and others in this process, whenever it starts a worker.
-    stack.enter_context(_environment_kept())
     try:
-        with _environment_kept():
-            local = LocalCluster(
-                host=_LOOPBACK,
-                n_workers=workers,
-                threads_per_worker=1,
-                processes=True,
-                memory_limit=0,
-                dashboard_address=f"{_LOOPBACK}:0",
-                scheduler_kwargs={"dashboard": False},
-                silence_logs=logging.CRITICAL,
-                preload=[_IGNORE_CTRL_C],
-                env={"POLARS_MAX_THREADS": str(max(1, thread_count(None) // workers))},
-            )
+        return stack.enter_context(local_cluster(n_jobs))
     except (RuntimeError, OSError) as error:
         raise ClusterError(
             "cannot start local workers; a script must start them under "
             '`if __name__ == "__main__":`'
         ) from error
-    return str(stack.enter_context(local).scheduler_address)
-
-
-@contextmanager
-def _environment_kept() -> Iterator[None]:
-    before = dict(os.environ)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
 
 
 @contextmanager

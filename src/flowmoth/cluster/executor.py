@@ -3,6 +3,7 @@
 import logging
 import pickle
 import pkgutil
+import sys
 import threading
 import time
 from collections import deque
@@ -10,16 +11,16 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from flowmoth import __version__
 from flowmoth.cluster.connection import ClusterError, connected
 from flowmoth.core.parallel import runs_on
 
 _TASKS_A_THREAD = 4  # sent ahead; their results wait on the workers until their turn
 _POLL_SECONDS = 0.5
-_VERSION = "flowmoth:__version__"
+_SAME_EVERYWHERE = ("flowmoth", "polars")  # rows are dealt by hashes, which differ by version
 
 _in_use: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
 _log = logging.getLogger("flowmoth")
@@ -32,7 +33,7 @@ def on_cluster(
     n_jobs: int | None = None,
     timeout: float = 20.0,
     stop: threading.Event | None = None,
-) -> Iterator[None]:
+) -> Iterator["Cluster | None"]:
     """Spread the searches and the `detect` calls inside the block over a Dask cluster.
 
     `address` is a scheduler's, "local" for `n_jobs` worker processes here, or None for no cluster.
@@ -40,7 +41,7 @@ def on_cluster(
     Give the `stop` event of `select` here too, as it cannot travel to the workers.
     """
     if address is None:
-        yield
+        yield None
         return
     with connected(address, n_jobs, timeout) as client:
         cluster = Cluster(client, address, timeout, stop or threading.Event())
@@ -48,16 +49,17 @@ def on_cluster(
         token = _in_use.set(cluster)
         try:
             with runs_on(cluster):
-                yield
+                yield cluster
         finally:
             _in_use.reset(token)
     if not cluster.tasks_sent:
         _log.warning(
-            "the cluster was not used: only searches, and detect on files of traffic, are spread"
+            "the cluster was not used: only searches, and detect on archives of traffic, are spread"
         )
 
 
 def cluster_in_use() -> "Cluster | None":
+    """For a public function, which passes it on to whatever it calls."""
     return _in_use.get()
 
 
@@ -69,7 +71,9 @@ class Cluster(Executor):
         self._checked: set[str] = set()
         self.tasks_sent = 0
 
-    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:  # type: ignore[override]
+    def map(  # type: ignore[override]
+        self, function: Callable[[Any], Any], items: Iterable[Any], most_ahead: int = sys.maxsize
+    ) -> Iterator[Any]:
         """The results in order, fetched one at a time.
 
         Once `stop` is set, what is unfinished is done here, where the function can see the event.
@@ -79,7 +83,8 @@ class Cluster(Executor):
         packed, waiting = dumps(function), iter(items)
         sent: deque[tuple[Any, Any]] = deque()
         while not self._stop.is_set():
-            for item in islice(waiting, max(self.threads() * _TASKS_A_THREAD - len(sent), 0)):
+            ahead = min(self.threads() * _TASKS_A_THREAD, most_ahead)
+            for item in islice(waiting, max(ahead - len(sent), 0)):
                 sent.append((item, self._send(dumps(_Task(packed, dumps(item))))))
             if not sent:
                 return
@@ -100,23 +105,25 @@ class Cluster(Executor):
                 )
             time.sleep(_POLL_SECONDS)
         if new := sorted(workers.keys() - self._checked):
-            self._check_versions(new)
+            for package in _SAME_EVERYWHERE:
+                self._check_version(package, new)
+            self._checked.update(new)
         return sum(workers.values())
 
-    def _check_versions(self, workers: list[str]) -> None:
+    def _check_version(self, package: str, workers: list[str]) -> None:
+        own = pkgutil.resolve_name(name := f"{package}:__version__")
         with self._reaching():
             versions = self._client.run(
-                pkgutil.resolve_name, _VERSION, workers=workers, on_error="return"
+                pkgutil.resolve_name, name, workers=workers, on_error="return"
             )
         for worker, version in versions.items():
-            if isinstance(version, OSError):  # It has just left.
-                continue
-            if version != __version__:
-                has = f"runs flowmoth {version}" if isinstance(version, str) else "lacks flowmoth"
-                raise ClusterError(
-                    f"the worker at {worker} {has}: install flowmoth {__version__} on every worker"
+            if version != own and not isinstance(version, OSError):  # It may just have left.
+                has = (
+                    f"runs {package} {version}" if isinstance(version, str) else f"lacks {package}"
                 )
-            self._checked.add(worker)
+                raise ClusterError(
+                    f"the worker at {worker} {has}: install {package} {own} on every worker"
+                )
 
     def _send(self, task: bytes) -> Any:
         self.tasks_sent += 1
@@ -171,4 +178,10 @@ class _Task:
 
 
 def _run(function: bytes, item: bytes) -> bytes:
-    return pickle.dumps(pickle.loads(function)(pickle.loads(item)))
+    return pickle.dumps(_unpacked(function)(pickle.loads(item)))
+
+
+@lru_cache(maxsize=1)
+def _unpacked(function: bytes) -> Any:
+    """Kept for the next task, since a model builds its index on first use."""
+    return pickle.loads(function)

@@ -7,12 +7,14 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from flowmoth.errors import FlowmothError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+"""Like `map`, but the function may run on other machines."""
 
 _run_executor: ContextVar[Executor | None] = ContextVar("run_executor", default=None)
 
@@ -66,7 +68,9 @@ def map_beside(
 
 def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
     """The same items. Where there is a second core, a thread makes each while the last is used."""
-    if thread_count(None) == 1:
+    import polars as pl
+
+    if min(thread_count(None), pl.thread_pool_size()) == 1:  # as in one of a cluster's workers
         yield from items
         return
     with ThreadPoolExecutor(1) as pool:

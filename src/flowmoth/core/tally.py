@@ -70,6 +70,22 @@ class Tally:
             self.losses.append(text)
             logging.getLogger("flowmoth").warning(text)
 
+    def absorb(self, part: "Tally") -> None:
+        """Take in the account of work that was done elsewhere, and log its warnings."""
+        for heading, reasons in part.counts.items():
+            self.counts[heading].update(reasons)
+        for texts, record in (
+            (part.notes, self.note),
+            (part.warnings, self.warn),
+            (part.losses, self.lose),
+        ):
+            for text in texts:
+                record(text)
+        self.unreadable += part.unreadable
+        self.lacking = part.lacking | self.lacking
+        self.showing |= part.showing
+        self.not_run = part.not_run | self.not_run
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "counts": {heading: dict(reasons) for heading, reasons in self.counts.items()},

@@ -149,11 +149,18 @@ def log_start(source: Source) -> float:
         return -math.inf
     head = source.peek(_PEEK_BYTES)
     times = [float(time) for time in _ZEEK_TIME.findall(head)] if "zeek" in format else []
-    if not times and not head.startswith(PARQUET_MAGIC):
+    if not times:
         with suppress(InputError):
-            reader = LogReader(format, source.name, ReadOptions(), SilentTally())
-            lines = head[: head.rfind(b"\n") + 1].decode("utf-8-sig", errors="replace")
-            first = reader.feed(lines.replace("\r", "").encode())
-            logs = Events.concat([first, reader.flush()]).logs()
+            logs = first_records(source).logs()
             times = [time for _, frame in logs for time in record_times(frame)]
     return float(np.sort(times)[len(times) // 4]) if times else -math.inf
+
+
+def first_records(log: Source) -> Events:
+    """Those in the first few kilobytes of a log. Parquet shows none."""
+    head = log.peek(_PEEK_BYTES)
+    if head.startswith(PARQUET_MAGIC):
+        return Events()
+    reader = LogReader(detect_format(log), log.name, ReadOptions(), SilentTally())
+    lines = head[: head.rfind(b"\n") + 1].decode("utf-8-sig", errors="replace")
+    return Events.concat([reader.feed(lines.replace("\r", "").encode()), reader.flush()])

@@ -1,11 +1,15 @@
 """Judging connections one by one, by their window features: a model, and such detections."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from flowmoth.core.events import Events
 from flowmoth.core.finding import THRESHOLD
+from flowmoth.core.parallel import Spread
 from flowmoth.core.tally import Tally
 from flowmoth.detections.engine import CONFIDENCE_DIGITS
 from flowmoth.detections.measures import CONNECTIONS
@@ -15,6 +19,9 @@ from flowmoth.features.windows.catalog import FEATURES
 from flowmoth.features.windows.counter import WindowFeatures
 from flowmoth.pipeline.model_behaviours import BASELINE, MODEL, UNUSUAL, confidence_above
 from flowmoth.pipeline.setup import Setup
+
+if TYPE_CHECKING:
+    from flowmoth.models.detector import Detector
 
 _MOST_EXPLAINED = 100
 """Of a step's alerts from one source, or at one target, the most that keep their features."""
@@ -42,14 +49,38 @@ class Flagger:
 
     def see(self, events: Events) -> tuple[pl.DataFrame, pl.DataFrame | None]:
         """The features of the step's connections, and the model's verdicts on them."""
+        features = self._count(events)
+        return self._noted(features, _model_verdicts(self._detector, self._n_jobs, features))
+
+    def see_all(
+        self, steps: Iterable[Events], spread: Spread
+    ) -> Iterator[tuple[Events, tuple[pl.DataFrame, pl.DataFrame | None]]]:
+        """Each step with what `see` gives. Windows are counted here; `spread` runs the model."""
+        if (detector := self._detector) is None:
+            yield from ((events, self.see(events)) for events in steps)
+            return
+        waiting: deque[tuple[Events, pl.DataFrame]] = deque()
+
+        def counted(events: Events) -> pl.DataFrame:
+            waiting.append((events, features := self._count(events)))
+            return features.select(detector.spec.names)
+
+        for verdicts in spread(partial(_model_verdicts, detector, 1), map(counted, steps)):
+            events, features = waiting.popleft()
+            yield events, self._noted(features, verdicts)
+
+    def _count(self, events: Events) -> pl.DataFrame:
         features = self._windows.push(events.conn).features
         if events.clock is not None:
             self._windows.advance(events.clock)
-        if self._detector is None or features.is_empty():
-            return features, None
-        verdicts = self._detector.verdicts(features, self._n_jobs)
-        self._gaps.see(features)
-        self._drift.see(verdicts["p_value"], features)
+        return features
+
+    def _noted(
+        self, features: pl.DataFrame, verdicts: pl.DataFrame | None
+    ) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+        if verdicts is not None:
+            self._gaps.see(features)
+            self._drift.see(verdicts["p_value"], features)
         return features, verdicts
 
     def finish(self) -> None:
@@ -86,6 +117,12 @@ class Flagger:
                 detection=pl.lit(one.name), verdict=family, confidence="confidence"
             )
             yield found, features.hstack(scores)
+
+
+def _model_verdicts(
+    detector: "Detector | None", n_jobs: int | None, features: pl.DataFrame
+) -> pl.DataFrame | None:
+    return None if detector is None or features.is_empty() else detector.verdicts(features, n_jobs)
 
 
 def _with_telling(judged: pl.DataFrame, measures: pl.DataFrame, labels: pl.Series) -> pl.DataFrame:

@@ -9,6 +9,7 @@ import polars as pl
 from flowmoth.core.capabilities import CAPABILITIES, Capability
 from flowmoth.core.events import Events
 from flowmoth.core.finding import FINDING_SCHEMA, THRESHOLD
+from flowmoth.core.parallel import Spread
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.detections.engine import find
@@ -50,6 +51,12 @@ class Watch:
     def take(self, events: Events, scored: Scored | None = None) -> None:
         """`scored` spares a caller who has scored the connections from having it done twice."""
         self.flag(self.roll_up(events), scored)
+
+    def take_all(self, stream: Iterable[Events], spread: Spread) -> None:
+        """As `take` for each step of a stream in exact order, with a model that runs elsewhere."""
+        assert self._flagger is not None
+        for named, scored in self._flagger.see_all(map(self.roll_up, stream), spread):
+            self.flag(named, scored)
 
     def roll_up(self, events: Events) -> Events:
         """The half of `take` that needs no order. It returns the step with its claimed names."""

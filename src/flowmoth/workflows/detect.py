@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
+from flowmoth.cluster import Cluster, cluster_in_use
 from flowmoth.core.parallel import map_stream
 from flowmoth.core.schema import Batch, InputKind, ReadOptions
 from flowmoth.core.tally import Progress, Tally, no_progress
@@ -69,7 +70,9 @@ def detect(
     judging: dict[str, Any] = {"home": home, "domain": domain, "feed": feed}
     judging |= {"detections": detections, "ignore": ignore}
     options = with_site_file(site, model=model, state=state, fresh=fresh, **judging)
-    found = stream_detections(inputs, n_jobs=n_jobs, tally=tally, **options)
+    found = stream_detections(
+        inputs, n_jobs=n_jobs, cluster=cluster_in_use(), tally=tally, **options
+    )
     if found.kind == "table":
         return pl.concat(found)
     result = list(found.overview().stories) if by == "host" else list(found)
@@ -87,6 +90,7 @@ def stream_detections(
     stop: threading.Event | None = None,
     live_pipe: bool = False,
     n_jobs: int | None = None,
+    cluster: Cluster | None = None,
     tally: Tally | None = None,
     progress: Progress = no_progress,
     **options: Any,
@@ -95,6 +99,8 @@ def stream_detections(
 
     The further `options` are those of `Setup.load`.
     """
+    if cluster is not None and state is not None:
+        raise InputError("--state reads in one process, and cannot use --cluster")
     tally = Tally() if tally is None else tally
     detector = None
     if model is not None:
@@ -130,6 +136,10 @@ def stream_detections(
         )
     if source.kind == "traffic":
         judged = cache(lambda: judge_all(source.events(), setup, tally, n_jobs))
+        if cluster is not None and source.files:
+            from flowmoth.pipeline.spread.judging import judge_spread
+
+            judged = cache(lambda: judge_spread(source, setup, tally, cluster, progress))
         return Results("traffic", False, lambda: judged().incidents, lambda: judged().overview())
     if detector is None:
         raise InputError(

@@ -1,0 +1,81 @@
+"""One judgement of files on a cluster, equal to that of one process."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from flowmoth.cluster import Cluster
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Progress, Tally
+from flowmoth.features.rollups.records import roll_up
+from flowmoth.io.file_streams import Reading
+from flowmoth.io.sources import Source
+from flowmoth.io.traffic import account_for, input_name
+from flowmoth.pipeline.inputs import Inputs
+from flowmoth.pipeline.judgement import Judgement
+from flowmoth.pipeline.setup import Setup
+from flowmoth.pipeline.spread.plan import Span, cut
+from flowmoth.pipeline.spread.reading import SpanResult, read_span
+from flowmoth.pipeline.spread.seams import held_back, mended
+from flowmoth.pipeline.spread.store import SpreadStore
+from flowmoth.pipeline.watch import Watch, needs_exact_order
+
+MOST_CARRIED_BYTES = 1 << 30
+"""Of a span whose rollups must return in one message. A larger one is read here."""
+_STEPS_AHEAD = 32  # wait here for their verdicts
+_READING_SHARE = 0.6
+
+
+def judge_spread(
+    source: Inputs, setup: Setup, tally: Tally, cluster: Cluster, progress: Progress
+) -> Judgement:
+    """As `judge_all`, with the same tally. The source must have `files`."""
+    with tempfile.TemporaryDirectory(prefix="flowmoth-", ignore_cleanup_errors=True) as folder:
+        store = SpreadStore(Path(folder), cluster)
+        watch = Watch(setup, tally, store)
+        if needs_exact_order(setup):
+            watch.take_all(source.events(), partial(cluster.map, most_ahead=_STEPS_AHEAD))
+        else:
+            _roll_up(source.files, store, tally, cluster, progress)
+        progress("judging", _READING_SHARE)
+        return watch.judge()
+
+
+def _roll_up(
+    files: Sequence[Source], store: SpreadStore, tally: Tally, cluster: Cluster, progress: Progress
+) -> None:
+    spans = cut(files, cluster.threads())
+    read: dict[Span, SpanResult] = {}
+    while unread := [span for span in spans if span not in read]:
+        if read:
+            logging.getLogger("flowmoth").info(
+                f"{sum(len(span.files) for span in unread):,} files overlap in time, "
+                "and are read again in larger groups"
+            )
+        for done, (span, result) in enumerate(_read(unread, store, cluster), 1):
+            read[span] = result
+            progress("reading", _READING_SHARE * done / len(unread))
+        spans = mended(spans, [read[span] for span in spans], store.folder)
+    results, reading = [read[span] for span in spans], Reading(ReadOptions(), tally)
+    for result in results:
+        tally.absorb(result.tally)
+        reading.problems.extend(result.problems)
+        store.segments += result.segments
+    account_for(input_name(files), sum(result.records for result in results), reading)
+    for events in held_back(results, store.folder, tally):
+        store.add(roll_up(events))
+
+
+def _read(
+    spans: list[Span], store: SpreadStore, cluster: Cluster
+) -> Iterator[tuple[Span, SpanResult]]:
+    """A lone span is read here, where there are more threads for it."""
+    task = partial(read_span, store.folder)
+    here = {span for span in spans if span.size > MOST_CARRIED_BYTES and not store.is_shared}
+    sent = [span for span in spans if span not in here] if len(spans) > 1 else []
+    for span, result in zip(sent, cluster.map(task, sent), strict=True):
+        result.unpack(store.folder)
+        yield span, result
+    yield from ((span, task(span)) for span in spans if span in here or not sent)

@@ -1,0 +1,110 @@
+"""A worker's first task: from the files of a span to rollups, and what its neighbours must see."""
+
+import math
+import secrets
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import polars as pl
+
+from flowmoth.core.events import END_TIME, Events, Log
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.tally import Tally
+from flowmoth.errors import InputError, OutputError
+from flowmoth.features.names.claims import ClaimMatcher
+from flowmoth.features.rollups.records import roll_up
+from flowmoth.features.rollups.store import RollupStore, Segment
+from flowmoth.io.file_streams import Reading
+from flowmoth.io.logs.bundles import SilentTally
+from flowmoth.io.ordering.copies import fingerprints
+from flowmoth.io.traffic import count_made, read_originals
+from flowmoth.pipeline.spread.plan import Span
+from flowmoth.pipeline.spread.store import can_use
+
+_NAMED_LOGS: tuple[Log, ...] = ("open_conn", "conn")
+
+
+@dataclass
+class SpanResult:
+    """Its files lie in the job's folder, or are `carried` if the worker could not reach that."""
+
+    tally: Tally = field(default_factory=SilentTally)
+    problems: list[InputError] = field(default_factory=list)
+    records: int = 0
+    latest: float = -math.inf
+    """The greatest `ts` of its records."""
+    segments: list[Segment] = field(default_factory=list)
+    frames: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """File names by content: the `prints` of all records, the `claims` that found no connection,
+    and the `conn` and `open_conn` records that were held back for another span's claims."""
+    carried: dict[str, bytes] = field(default_factory=dict)
+
+    def keep(self, content: str, rows: pl.DataFrame, folder: Path) -> None:
+        if rows.height:
+            self.frames[content].append(name := f"{content}-{secrets.token_hex(8)}.arrow")
+            with _needing_room(folder):
+                # The oldest layout holds only these rows' texts, and not those of their step.
+                rows.write_ipc(folder / name, compat_level=pl.CompatLevel.oldest())
+
+    def paths(self, content: str, folder: Path) -> list[Path]:
+        return [folder / name for name in self.frames[content]]
+
+    def unpack(self, folder: Path) -> None:
+        with _needing_room(folder):
+            while self.carried:
+                name, data = self.carried.popitem()
+                (folder / name).write_bytes(data)
+        self.segments = [replace(one, path=folder / one.path.name) for one in self.segments]
+
+
+def read_span(folder: Path, span: Span) -> SpanResult:
+    if can_use(folder):
+        return _read_into(folder, span)
+    with tempfile.TemporaryDirectory(prefix="flowmoth-") as own:
+        result = _read_into(Path(own), span)
+        result.carried = {path.name: path.read_bytes() for path in Path(own).iterdir()}
+    return result
+
+
+def _read_into(folder: Path, span: Span) -> SpanResult:
+    result = SpanResult()
+    reading = Reading(ReadOptions(), result.tally, problems=result.problems)
+    store, claims = RollupStore(folder), ClaimMatcher(result.tally)
+    is_held = (pl.col("ts") < span.since) | (span.until < END_TIME)
+    for events in read_originals([file.open() for file in span.files], reading):
+        if not len(events):
+            continue
+        result.records += count_made(events, result.tally)
+        prints = pl.concat(_prints(log, rows, is_held) for log, rows in events.logs())
+        result.keep("prints", prints, folder)
+        result.latest = max(result.latest, prints.select(pl.max("ts")).item())
+        own = dict(events.logs())
+        for log in own.keys() & _NAMED_LOGS:
+            result.keep(log, own[log].filter(is_held), folder)
+            own[log] = own[log].filter(~is_held)
+        store.add(roll_up(claims.named(Events.of(own))))
+    store.flush()
+    result.keep("claims", claims.pending, folder)
+    result.segments = store.segments
+    return result
+
+
+def _prints(log: Log, records: pl.DataFrame, is_held: pl.Expr) -> pl.DataFrame:
+    """A `settled` connection has been rolled up with the name that its own span gave it."""
+    settled = records.select(~is_held).to_series() if log == "conn" else False
+    prints = fingerprints(log, records).select("ts", "key", "uid", "is_no_retry")
+    return prints.with_columns(settled=settled)
+
+
+@contextmanager
+def _needing_room(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pl.exceptions.ComputeError) as error:
+        raise OutputError(
+            f"cannot write to {folder}: {error}; set TMPDIR to a folder with more room"
+        ) from error

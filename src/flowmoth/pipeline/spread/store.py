@@ -1,0 +1,98 @@
+"""A store of rollups whose parts are worked on by a cluster."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from flowmoth.cluster import Cluster
+from flowmoth.features.rollups.store import MOST_ROWS, Lane, Result, RollupStore, Selection
+from flowmoth.features.rollups.tables import ROLLUPS, Rollups
+
+FEWEST_ROWS = 50_000
+"""Of a part. Fewer are judged sooner than they are sent."""
+
+_Reader = Callable[..., Iterable[Any]]
+"""Gives the parts of a `lane`."""
+
+
+def can_use(folder: Path) -> bool:
+    """Whether this process can use the job's folder, whose name is random."""
+    return os.access(folder, os.R_OK | os.W_OK | os.X_OK)
+
+
+class SpreadStore(RollupStore):
+    """Workers that can use its folder read their parts themselves. The others are sent them."""
+
+    def __init__(self, folder: Path, cluster: Cluster) -> None:
+        super().__init__(folder)
+        self.folder, self._cluster = folder, cluster
+
+    @cached_property
+    def is_shared(self) -> bool:
+        return all(self._cluster.map(can_use, [self.folder] * self._cluster.threads()))
+
+    @property
+    def is_one_part(self) -> bool:
+        return self._lanes(sum(map(self.rows, ROLLUPS))) == 1
+
+    def map_sources(
+        self, work: Callable[[Rollups], Result], columns: Selection = None
+    ) -> Iterator[Result]:
+        if self.is_one_part:
+            return super().map_sources(work, columns)
+        lanes = self._lanes(sum(map(self.rows, ROLLUPS)))
+        read = partial(self._as_files().by_source, columns)
+        if not self.is_shared:
+            return self._cluster.map(work, _all_parts(read, lanes))
+        return self._by_lane(partial(_of_only_part, work), read, lanes)
+
+    def map_hours(
+        self, work: Callable[[Iterable[pl.DataFrame]], Result], table: str
+    ) -> Iterator[Result]:
+        """Each lane scans every file, so there are no more lanes than threads."""
+        read, needed = partial(self._as_files().by_hour, table), self._lanes(self.rows(table))
+        if self.is_shared:
+            return self._by_lane(work, read, min(needed, self._cluster.threads()))
+        if needed > self._cluster.threads():  # A lane would be too large to send.
+            return super().map_hours(work, table)
+        return self._cluster.map(work, (list(read(lane=(at, needed))) for at in range(needed)))
+
+    def _by_lane(
+        self, work: Callable[[Any], Result], read: _Reader, count: int
+    ) -> Iterator[Result]:
+        lanes = [(place, count) for place in range(count)]
+        task = partial(_on_lane, self.folder, work, read)
+        for lane, done in zip(lanes, self._cluster.map(task, lanes), strict=True):
+            # A worker that joined late may not have the folder.
+            yield work(read(lane=lane)) if done is None else done
+
+    def _lanes(self, rows: int) -> int:
+        """So many that each is one part, and that the threads finish together."""
+        threads = self._cluster.threads()
+        if rows <= threads * MOST_ROWS:
+            return max(min(threads, rows // FEWEST_ROWS), math.ceil(rows / MOST_ROWS), 1)
+        return threads * math.ceil(rows / MOST_ROWS / threads)
+
+    def _as_files(self) -> RollupStore:
+        self.flush()
+        return RollupStore(self.folder, self.segments)
+
+
+def _all_parts(read: _Reader, lanes: int) -> Iterator[Any]:
+    return (part for place in range(lanes) for part in read(lane=(place, lanes)))
+
+
+def _of_only_part(work: Callable[[Rollups], Result], parts: Iterable[Rollups]) -> Result:
+    (part,) = parts
+    return work(part)
+
+
+def _on_lane(
+    folder: Path, work: Callable[[Any], Result], read: _Reader, lane: Lane
+) -> Result | None:
+    return work(read(lane=lane)) if can_use(folder) else None
