@@ -5,30 +5,33 @@ import logging
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 from collections import Counter
 from contextlib import contextmanager
-from http.client import HTTPConnection
 from pathlib import Path
 
 import dask.config
 import psutil
 import pytest
-from distributed import Client, LocalCluster, SchedulerPlugin
+from distributed import Client, LocalCluster, SchedulerPlugin, Security
+from distributed.comm import get_address_host_port
 from distributed.exceptions import WorkerStartTimeoutError
 from typer.testing import CliRunner
 
 import flowmoth
 from flowmoth.cli.main import app
 from flowmoth.cluster import ClusterError, on_cluster
+from flowmoth.cluster.local import local_cluster
 from flowmoth.core.parallel import map_runs
 from flowmoth.errors import FlowmothError
 from flowmoth.optimize.registry import create_optimizer
 from flowmoth.papers import function_search
 from flowmoth.papers.experiment import Settings
 from flowmoth.papers.output import table_to_dict
+from flowmoth.pipeline.spread import store
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.zeek import write_zeek
 from tests.tables import labelled_table
@@ -37,7 +40,7 @@ HOST = "127.0.0.1"
 
 
 @contextmanager
-def started(workers):
+def started(workers, **options):
     config = {
         "distributed.nanny.pre-spawn-environ": {},  # It would stay in this process's environment.
         "distributed.comm.timeouts.connect": "5s",  # Dask knocks this long at a dead worker's port.
@@ -53,6 +56,7 @@ def started(workers):
             dashboard_address=f"{HOST}:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
+            **options,
         ) as running,
     ):
         yield running
@@ -141,6 +145,32 @@ def test_reproduce_gives_the_same_tables(cluster):
     with losing_a_worker(cluster, after=2), spread(cluster):
         there = tables()
     assert there == tables()
+
+
+def test_detect_gives_the_same_incidents_tally_and_status(cluster, archive, monkeypatch):
+    monkeypatch.chdir(archive.parent)  # which is not where the workers are
+    monkeypatch.setattr("flowmoth.cli.progress._SECONDS_BETWEEN_LINES", float("inf"))
+    monkeypatch.setattr(store, "FEWEST_ROWS", 100)
+    words = ("detect", archive.name, "--format=json")
+    here = run(*words)
+    assert here.exit_code == 3
+    assert {"beacon", "port scan"} <= {json.loads(at)["family"] for at in here.stdout.splitlines()}
+    with losing_a_worker(cluster, after=2):
+        there = run(*words, "--cluster", cluster.scheduler_address)
+
+    def account(result):
+        return [line for line in result.stderr.splitlines() if "Compiling" not in line]
+
+    assert (there.exit_code, there.stdout, account(there)) == (3, here.stdout, account(here))
+
+
+def test_the_python_function_uses_the_cluster_of_its_block(cluster, archive, tmp_path):
+    with spread(cluster) as workers:
+        there = flowmoth.detect(archive)
+        with pytest.raises(FlowmothError, match="cannot use --cluster"):
+            flowmoth.detect(archive, state=tmp_path / "state")
+    assert workers.tasks_sent > 1
+    assert there == flowmoth.detect(archive)
 
 
 def test_an_error_in_a_run_arrives_as_itself(cluster):
@@ -235,28 +265,70 @@ def test_without_the_extra(monkeypatch):
     assert "pip install 'flowmoth[dask]'" in refusal("local")
 
 
-def test_local_listens_on_loopback_serves_no_page_and_leaves_nothing():
-    def processes():
-        return {psutil.Process(), *psutil.Process().children()}
+def greeting(address, context=None):
+    """What a server says to a newcomer. Dask speaks first to any that it accepts."""
+    with socket.create_connection(get_address_host_port(address), timeout=60) as plain:
+        try:
+            if context is None:
+                plain.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+                return plain.recv(8)
+            with context.wrap_socket(plain) as secured:
+                return secured.recv(8)
+        except (ssl.SSLError, ConnectionError):
+            return b""
 
+
+def test_local_is_shut_to_others_and_leaves_nothing(monkeypatch):
     def listeners():
-        sockets = (found for process in processes() for found in process.net_connections())
-        return {found.laddr for found in sockets if found.status == psutil.CONN_LISTEN}
+        processes = {psutil.Process(), *psutil.Process().children()}
+        sockets = (found for process in processes for found in process.net_connections())
+        return {tuple(found.laddr) for found in sockets if found.status == psutil.CONN_LISTEN}
 
-    before, environment = listeners(), dict(os.environ)
+    @contextmanager
+    def watched(n_jobs):
+        with local_cluster(n_jobs) as running:
+            clusters.append(running)
+            yield running
+
+    # Neither checks the server, so it is the server that refuses.
+    anonymous = ssl.create_default_context()
+    stranger = Security.temporary().get_connection_args("client")["ssl_context"]
+    for context in (anonymous, stranger):
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+
+    monkeypatch.setattr("flowmoth.cluster.local.local_cluster", watched)
+    clusters, before, environment = [], listeners(), dict(os.environ)
     with on_cluster("local", n_jobs=1, timeout=120):
         (worker,) = map_runs(lambda _: os.getpid(), [0])
+        (local,) = clusters
+        (nanny,) = local.workers.values()
+        addresses = [local.scheduler_address, nanny.address, nanny.worker_address]
         opened = listeners() - before
-        assert {address.ip for address in opened} == {HOST}
-        (local,) = (each for each in LocalCluster._instances if len(each.workers) == 1)
-        for page in ("/status", "/health", "/info/main/workers.html"):
-            connection = HTTPConnection(HOST, local.scheduler.http_server.port)
-            connection.request("GET", page)
-            assert connection.getresponse().status == 404
-            connection.close()
+        assert opened == set(map(get_address_host_port, addresses)), "there is an HTTP port"
+        assert {host for host, _ in opened} == {HOST}
+        for address in addresses:
+            assert greeting(address, local.security.get_connection_args("client")["ssl_context"])
+            assert not any(greeting(address, context) for context in (None, anonymous, stranger))
+        assert local.scheduler_address in refusal(local.scheduler_address)
     assert not opened & listeners()
     assert not psutil.pid_exists(worker)
     assert dict(os.environ) == environment
+
+
+def test_a_remote_cluster_takes_the_tls_settings_of_dask(tmp_path):
+    def settings(security):
+        (cert := tmp_path / "cert.pem").write_text(security.tls_client_cert)
+        (key := tmp_path / "key.pem").write_text(security.tls_client_key)
+        files = {"ca-file": cert, "client.cert": cert, "client.key": key}
+        return dask.config.set({f"distributed.comm.tls.{k}": str(v) for k, v in files.items()})
+
+    own = Security.temporary()
+    with started(workers=1, security=own, processes=False) as remote:
+        assert remote.scheduler_address.startswith("tls://")
+        with settings(own), spread(remote):
+            assert list(map_runs(abs, [-1])) == [1]
+        with settings(Security.temporary()):
+            assert "credentials" in refusal(remote.scheduler_address)
 
 
 def test_dask_is_not_imported_without_a_cluster(archive):

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import signal
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -17,9 +19,13 @@ _CONFIG = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500 ms",
+    "distributed.admin.system-monitor.interval": "5 s",
+    # By default Dask also has freed memory returned at once, which slows large arrays down.
+    "distributed.nanny.pre-spawn-environ": dict.fromkeys(
+        ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), 1
+    ),
 }
-# A terminal sends Ctrl-C to the workers too, but it is for this process to end them.
-_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 class _WithoutHttp:
@@ -34,7 +40,10 @@ class _Scheduler(_WithoutHttp, Scheduler):
 
 
 class _Worker(_WithoutHttp, Worker):
-    pass
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        # A terminal sends Ctrl-C to the workers too, but it is for the command to end them.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        super().__init__(*arguments, **options)
 
 
 @contextmanager
@@ -49,10 +58,12 @@ def local_cluster(n_jobs: int | None) -> Iterator[Any]:
         "nthreads": 1,
         "memory_limit": 0,
         "silence_logs": logging.CRITICAL,
-        "preload": [_IGNORE_CTRL_C],
         "env": {"POLARS_MAX_THREADS": str(cores // workers)},
     }
     with ExitStack() as stack:
+        # Workers import from their scratch folder, which by default lies in one that all share.
+        scratch = tempfile.TemporaryDirectory(prefix="flowmoth-", ignore_cleanup_errors=True)
+        nanny["local_directory"] = stack.enter_context(scratch)
         stack.enter_context(dask.config.set(_CONFIG))
         # Dask sets OMP_NUM_THREADS and others in this process, whenever it starts a worker.
         stack.enter_context(_environment_kept())

@@ -1,11 +1,8 @@
 """A worker's first task: from the files of a span to rollups, and what its neighbours must see."""
 
 import math
-import secrets
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,7 +11,7 @@ import polars as pl
 from flowmoth.core.events import END_TIME, Events, Log
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
-from flowmoth.errors import InputError, OutputError
+from flowmoth.errors import InputError
 from flowmoth.features.names.claims import ClaimMatcher
 from flowmoth.features.rollups.records import roll_up
 from flowmoth.features.rollups.store import RollupStore, Segment
@@ -23,7 +20,7 @@ from flowmoth.io.logs.bundles import SilentTally
 from flowmoth.io.ordering.copies import fingerprints
 from flowmoth.io.traffic import count_made, read_originals
 from flowmoth.pipeline.spread.plan import Span
-from flowmoth.pipeline.spread.store import can_use
+from flowmoth.pipeline.spread.store import can_use, needing_room, write_frame
 
 _NAMED_LOGS: tuple[Log, ...] = ("open_conn", "conn")
 
@@ -45,16 +42,13 @@ class SpanResult:
 
     def keep(self, content: str, rows: pl.DataFrame, folder: Path) -> None:
         if rows.height:
-            self.frames[content].append(name := f"{content}-{secrets.token_hex(8)}.arrow")
-            with _needing_room(folder):
-                # The oldest layout holds only these rows' texts, and not those of their step.
-                rows.write_ipc(folder / name, compat_level=pl.CompatLevel.oldest())
+            self.frames[content].append(write_frame(rows, folder).name)
 
     def paths(self, content: str, folder: Path) -> list[Path]:
         return [folder / name for name in self.frames[content]]
 
     def unpack(self, folder: Path) -> None:
-        with _needing_room(folder):
+        with needing_room(folder):
             while self.carried:
                 name, data = self.carried.popitem()
                 (folder / name).write_bytes(data)
@@ -98,13 +92,3 @@ def _prints(log: Log, records: pl.DataFrame, is_held: pl.Expr) -> pl.DataFrame:
     settled = records.select(~is_held).to_series() if log == "conn" else False
     prints = fingerprints(log, records).select("ts", "key", "uid", "is_no_retry")
     return prints.with_columns(settled=settled)
-
-
-@contextmanager
-def _needing_room(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pl.exceptions.ComputeError) as error:
-        raise OutputError(
-            f"cannot write to {folder}: {error}; set TMPDIR to a folder with more room"
-        ) from error

@@ -2,7 +2,9 @@
 
 import math
 import os
+import secrets
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from flowmoth.cluster import Cluster
+from flowmoth.errors import OutputError
 from flowmoth.features.rollups.store import MOST_ROWS, Lane, Result, RollupStore, Selection
 from flowmoth.features.rollups.tables import ROLLUPS, Rollups
 
@@ -23,6 +26,24 @@ _Reader = Callable[..., Iterable[Any]]
 def can_use(folder: Path) -> bool:
     """Whether this process can use the job's folder, whose name is random."""
     return os.access(folder, os.R_OK | os.W_OK | os.X_OK)
+
+
+def write_frame(rows: pl.DataFrame, folder: Path) -> Path:
+    path = folder / f"{secrets.token_hex(8)}.arrow"
+    with needing_room(folder):
+        # The oldest layout holds only these rows' texts, and not those of their whole step.
+        rows.write_ipc(path, compat_level=pl.CompatLevel.oldest())
+    return path
+
+
+@contextmanager
+def needing_room(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pl.exceptions.ComputeError) as error:
+        raise OutputError(
+            f"cannot write to {folder}: {error}; set TMPDIR to a folder with more room"
+        ) from error
 
 
 class SpreadStore(RollupStore):
@@ -62,14 +83,13 @@ class SpreadStore(RollupStore):
             return super().map_hours(work, table)
         return self._cluster.map(work, (list(read(lane=(at, needed))) for at in range(needed)))
 
-    def _by_lane(
-        self, work: Callable[[Any], Result], read: _Reader, count: int
-    ) -> Iterator[Result]:
+    def _by_lane(self, work: Callable[[Any], Any], read: _Reader, count: int) -> Iterator[Any]:
         lanes = [(place, count) for place in range(count)]
         task = partial(_on_lane, self.folder, work, read)
         for lane, done in zip(lanes, self._cluster.map(task, lanes), strict=True):
-            # A worker that joined late may not have the folder.
-            yield work(read(lane=lane)) if done is None else done
+            if done is None:  # A worker that joined late may not have the folder.
+                done = work(read(lane=lane))
+            yield pl.read_ipc(done) if isinstance(done, Path) else done
 
     def _lanes(self, rows: int) -> int:
         """So many that each is one part, and that the threads finish together."""
@@ -92,7 +112,9 @@ def _of_only_part(work: Callable[[Rollups], Result], parts: Iterable[Rollups]) -
     return work(part)
 
 
-def _on_lane(
-    folder: Path, work: Callable[[Any], Result], read: _Reader, lane: Lane
-) -> Result | None:
-    return work(read(lane=lane)) if can_use(folder) else None
+def _on_lane(folder: Path, work: Callable[[Any], Any], read: _Reader, lane: Lane) -> Any:
+    """Findings return as a file, which costs far less than a message."""
+    if not can_use(folder):
+        return None
+    done = work(read(lane=lane))
+    return write_frame(done, folder) if isinstance(done, pl.DataFrame) else done
