@@ -161,7 +161,8 @@ def test_detect_gives_the_same_incidents_tally_and_status(cluster, archive, monk
     def account(result):
         return [line for line in result.stderr.splitlines() if "Compiling" not in line]
 
-    assert (there.exit_code, there.stdout, account(there)) == (3, here.stdout, account(here))
+    assert (there.exit_code, there.stdout) == (3, here.stdout)
+    assert account(there) == account(here)
 
 
 def test_the_python_function_uses_the_cluster_of_its_block(cluster, archive, tmp_path):
@@ -191,10 +192,10 @@ def test_after_a_stop_the_rest_is_done_here(cluster):
 
 
 def test_what_cannot_be_spread_is_done_here_and_said(cluster, archive, trained, caplog):
-    table, log = labelled_table(200, seed=1), archive / "conn.0.log"
+    table, log, model = labelled_table(200, seed=1), archive / "conn.0.log", trained()
     with spread(cluster):
-        verdicts = flowmoth.detect(table, trained())
-    assert verdicts.equals(flowmoth.detect(table, trained()))
+        verdicts = flowmoth.detect(table, model)
+    assert verdicts.equals(flowmoth.detect(table, model))
     assert "the cluster was not used" in caplog.text
 
     words = ("detect", "-", "--format=json")

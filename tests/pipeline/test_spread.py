@@ -150,7 +150,9 @@ def unusable(folder):
 
 def test_names_cross_the_cuts_and_nothing_is_read_twice(office, tmp_path, files_read):
     events = with_session(office, 100, 3 * HOUR + 900, named_at=101)
-    busy = events.conn[:100].with_columns(  # so that the head of a log tells when it began
+    busy = events.conn.filter(proto="tcp", conn_state="SF")[
+        :100
+    ].with_columns(  # so that the head of a log tells when it began
         pl.col("uid") + "b", ts=START + 2 * HOUR + pl.int_range(100) / 50, duration=0.0
     )
     events = replace(events, conn=pl.concat([events.conn, busy]))

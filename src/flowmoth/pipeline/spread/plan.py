@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
+from pathlib import Path, PurePath
+from string import ascii_letters
 
 from flowmoth.cluster import ClusterError
 from flowmoth.core.events import record_times
@@ -112,12 +113,22 @@ def _rotations(sources: Sequence[Source]) -> list[Span]:
         elif edges:
             cuts[-1] = time
     groups: list[list[File]] = [[] for _ in cuts]
-    for source, (time, _) in starts.items():
+    named = {_rotation_name(one): time for one, (time, is_anchor) in starts.items() if is_anchor}
+    for source, (time, is_anchor) in starts.items():
+        # A quiet log's few records say little of when it was begun.
+        if not is_anchor and time > -math.inf:
+            time = named.get(_rotation_name(source), time)
         groups[bisect_right(edges, time)].append(File.of(source))
     return [
         Span(tuple(files), since + _CUT_DOUBT, until - _CUT_DOUBT)
         for files, since, until in zip(groups, cuts, [*cuts[1:], math.inf], strict=True)
     ]
+
+
+def _rotation_name(source: Source) -> tuple[PurePath, str]:
+    """What `conn.09:00:00-10:00:00.log` shares with `ssl.09:00:00-10:00:00.log`."""
+    path = PurePath(source.name)
+    return path.parent, path.name.lstrip(ascii_letters)
 
 
 def _start(source: Source) -> tuple[float, bool]:
