@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
-from flowmoth.core.tally import Tally
+from flowmoth.core.tally import Heading, Tally
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ class Section:
 def tally_lines(tally: Tally) -> list[tuple[str, str]]:
     """Each heading with its counts, then the notes."""
     counts = [
-        (heading, "; ".join(_count_of(reason, count) for reason, count in reasons.items()))
-        for heading, reasons in sorted(tally.counts.items(), key=lambda item: item[0] != "read")
-        if reasons
+        (heading, "; ".join(_count_of(reason, count) for reason, count in reasons.most_common()))
+        for heading in get_args(Heading)  # in one order, whichever file was read first
+        if (reasons := tally.counts.get(heading))
     ]
     return counts + [("note", note) for note in tally.notes]
 
