@@ -160,9 +160,9 @@ def beacon_by_lookups(rng):
     return [lookups(timer(rng, 60, 4 * HOUR, 0.3), "a1b2.updates.example", 0)]
 
 
-def tunnel(count, seconds, length, **fields):
+def tunnel(count, seconds, length, name="{}.t.relay.example", **fields):
     def make(rng):
-        names = [f"{word}.t.relay.example" for word in random_words(rng, count, length)]
+        names = [name.format(word) for word in random_words(rng, count, length)]
         return [lookups(random_times(rng, count, seconds), names, **fields)]
 
     return make
@@ -184,6 +184,36 @@ def one_session(resp, port, sent, received, seconds):
 
 def upload_in_pieces(rng):
     return [sessions(rng, random_times(rng, 300, 4 * HOUR), DESK, OUTSIDER, 443, 2e5, 3000)]
+
+
+def ftp_upload(active):
+    def make(rng):
+        times, ports = random_times(rng, 200, 900), 50_000 + np.arange(200)
+        if active:
+            return [sessions(rng, times, OUTSIDER, DESK, ports, 0, 4e5, orig_port=20)]
+        return [sessions(rng, times, DESK, OUTSIDER, ports, 4e5, 0)]
+
+    return make
+
+
+def together(*makes):
+    return lambda rng: [part for make in makes for part in make(rng)]
+
+
+def readers_of(server):
+    return lambda rng: [
+        sessions(rng, random_times(rng, 9, HOUR), SUBNET[20:29], server, 445, 4000, 9000)
+    ]
+
+
+def outbreak(hosts):
+    def make(rng):
+        return [
+            sessions(rng, timer(rng, 60, HOUR, 0.2), host, OUTSIDER, 443, 600, 1200)
+            for host in SUBNET[:hosts]
+        ]
+
+    return make
 
 
 def remote_service(rng):
@@ -295,6 +325,12 @@ ATTACKS = {
         "4 h, off at night": office_hours_beacon(4 * HOUR, 0.1, 7),
         "three connections each time": beacon_in_bursts,
         "its pace is changed": beacon_that_changes_pace,
+        "from a host that also scans": together(
+            beacon(60, 0.2, 4444),
+            lambda rng: [probes(rng, timer(rng, 0.2, 200), DESK, SERVER, 1 + np.arange(1000))],
+        ),
+        "from 20 hosts": outbreak(20),
+        "by TCP on NTP's port": beacon(60, 0.2, 123),
         "by ICMP": lambda rng: [pings(timer(rng, 120, 3 * HOUR, 0.2), DESK, OUTSIDER, True)],
         "by DNS, direct": under_cover(beacon(30, 0.3, 53, size=50, **UDP)),
         "by DNS, through a resolver": under_cover(beacon_by_lookups),
@@ -308,6 +344,9 @@ ATTACKS = {
         "fast": tunnel(3000, 600, 60, kind="TXT"),
         "direct": tunnel(300, 600, 60, resp=OUTSIDER),
         "40 names in 3 h": under_cover(tunnel(40, 3 * HOUR, 24)),
+        "under a two-letter label": tunnel(300, 600, 34, "{}.ns.relay.example"),
+        "direct, with no domain": tunnel(300, 600, 60, "dnscat.{}", resp=OUTSIDER),
+        "direct, under a borrowed domain": tunnel(300, 600, 60, "{}.microsoft.com", resp=OUTSIDER),
         "short names": tunnel(600, HOUR, 6),
     },
     "domain generation": {
@@ -321,10 +360,13 @@ ATTACKS = {
     },
     "upload": {
         "30 MB at once": one_session(OUTSIDER, 443, 30e6, 9000, 200),
+        "passive FTP": ftp_upload(active=False),
+        "active FTP": ftp_upload(active=True),
         "in pieces": under_cover(named("drop.example", upload_in_pieces)),
     },
     "lateral movement": {
         "a file and a service": remote_service,
+        "into a file server": together(remote_service, readers_of(SUBNET[5])),
         "WinRM": one_session(SUBNET[5], 5985, 60_000, 90_000, 300),
     },
     "mass mailing": {"80 servers": under_cover(spam)},

@@ -249,7 +249,32 @@ def transfers(hosts, resp, port, sent, seconds=600):
     ]
 
 
+def after_an_old_connection(make):
+    """A log holds connections that began long before it did."""
+    return lambda rng: [
+        *make(rng),
+        sessions(rng, np.array([-24 * HOUR]), SUBNET[200], SERVER, 22, 900, 900, 25 * HOUR),
+    ]
+
+
+def scraping(rng):
+    times, hosts = rounds(rng, address("172.17.0.1") + np.arange(20), 30, 2 * HOUR)
+    return [sessions(rng, times, address("172.16.0.5"), hosts, 9182, 250, 30_000)]
+
+
+def uptime_checks(rng):
+    times, monitors = rounds(rng, scattered(rng, 20), 60, 3 * HOUR)
+    return [sessions(rng, times, monitors, SERVER, 443, 900, 6000)]
+
+
 LOOKALIKES = {
+    "a vendor, after an old connection": after_an_old_connection(
+        polling(120, OUTSIDER, 443, 1300, 4000, hosts=40)
+    ),
+    "a relay, after an old connection": after_an_old_connection(busy_client(25, 500, 1000, 0.2)),
+    "metrics scraped across networks": scraping,
+    "uptime checks from outside": uptime_checks,
+    "a queue in another network": transfers(3, address("192.168.0.9"), 5672, 9e4, 10 * HOUR),
     "a block list": block_list,
     "a known antivirus's look-ups": antivirus_lookups("avqs.mcafee.com", 1),
     "a lesser antivirus on every desk": antivirus_lookups("hashes.scanner.example", 15),
@@ -296,7 +321,7 @@ LOOKALIKES = {
     "a connectivity check every 5 min": named(
         "connectivity-check.ubuntu.com", polling(300, OUTSIDER, 80, 87, 148)
     ),
-    "12 desks poll for updates": polling(120, OUTSIDER, 443, 1300, 4000, hosts=12),
+    "40 desks poll for updates": polling(120, OUTSIDER, 443, 1300, 4000, hosts=40),
     "a long poll": named("notify.dropbox.com", polling(56, OUTSIDER, 443, 1300, 4000, seconds=55)),
     "a mail client": polling(60, OUTSIDER, 993, 800, 5000),
     "a copy by SSH every minute": polling(60, SERVER, 22, 3300, 3100, seconds=0.4),

@@ -124,3 +124,10 @@ def test_a_guess_that_succeeded_ranks_far_above_those_that_failed():
         first, second = incidents(*logs)
         assert (first.sources, second.sources) == (("192.0.2.1",), ("192.0.2.2",))
         assert first.score > 3 * second.score
+
+
+def test_a_claimed_name_does_not_lower_a_listed_address(feed):
+    (found,) = incidents(
+        connections([0]), records("ssl", [0], server_name="www.google.com"), feed=feed
+    )
+    assert found.score > 0.9

@@ -7,6 +7,7 @@ import pytest
 from flowmoth.core.addresses import Networks, address_numbers
 from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
+from flowmoth.errors import InputError
 from flowmoth.features.names import claims
 from flowmoth.features.names.connections import ConnectionNamer
 from flowmoth.features.names.domains import describe_names
@@ -21,7 +22,7 @@ PROXY = "10.0.0.3"
         ("mail.google.com", "google.com", "well known"),
         ("www.googleapis.com", "www.googleapis.com", "well known"),
         ("a.b.shop-of-nobody.co.uk", "shop-of-nobody.co.uk", "unknown"),
-        ("x.y.nobody9.duckdns.org", "nobody9.duckdns.org", "shared hosting"),
+        ("x.y.nobody9.duckdns.org", "nobody9.duckdns.org", "dynamic DNS"),
         ("d9nobody.cloudfront.net", "d9nobody.cloudfront.net", "shared hosting"),
         ("google.com.evil.example", "evil.example", "unknown"),
         ("a.b.c.d.e.f.g.h.i.j.nobody9.tk", "nobody9.tk", "unknown"),
@@ -145,3 +146,23 @@ def test_a_tunnel_through_a_resolver_blames_the_client():
     assert [(one.host, one.names) for one in incidents(asked, repeated)] == [(DESK, ("t.example",))]
     assert [one.host for one in incidents(repeated)] == ["10.0.0.2"]
     assert incidents(Events()) == []
+
+
+@pytest.mark.parametrize("name", ["www.microsoft.com", "www.zeek.org"])
+def test_a_quiet_servers_only_name_must_agree_with_dns_too(name):
+    times = timer(60, 200, 0.2)
+    asked = lookups([0], "ntp.ubuntu.com", answers="192.0.2.1")
+    (found,) = incidents(asked, connections(times), records("ssl", times, server_name=name))
+    assert any("a false name" in reason.text for reason in found.reasons)
+
+
+def test_changing_names_at_one_address_are_one_channel():
+    times = timer(60, 300, 0.2)
+    names = [f"cdn{number}.example" for number in np.random.default_rng(0).integers(4, size=300)]
+    (found,) = incidents(connections(times), records("ssl", times, server_name=names))
+    assert (found.peer, len(found.names), found.connections) == (OUTSIDER, 4, 300)
+
+
+def test_names_without_connections_are_refused():
+    with pytest.raises(InputError, match=r"give conn\.log too"):
+        incidents(records("ssl", [0], server_name="a.example"))

@@ -53,7 +53,10 @@ def test_an_insider_is_apart_from_the_outside_guessers_and_above_them():
 
 def test_unrelated_hosts_never_merge():
     found = incidents(
-        *(connections(timer(60, 90), source, SERVER, 80) for source in ("192.0.2.1", "192.0.2.2"))
+        *(
+            connections(timer(60, 90, 0.3), source, SERVER, 80)
+            for source in ("192.0.2.1", "192.0.2.2")
+        )
     )
     assert sorted(one.sources for one in found) == [("192.0.2.1",), ("192.0.2.2",)]
 
@@ -208,3 +211,16 @@ def test_pings_that_carry_data_are_a_tunnel(size, rules):
         [0], port=0, proto="icmp", conn_state="OTH", duration=200.0, **sizes, **{"id.orig_p": 8}
     )
     assert [one.reasons[2].rule for one in incidents(pings)] == rules
+
+
+def test_what_is_ignored_does_not_come_back_under_another_family(tmp_path):
+    (path := tmp_path / "ignore.toml").write_text('families = ["beacon"]')
+    agent = connections(timer(2 * HOUR, 20), port=9999, duration=7000.0)
+    assert [one.family for one in incidents(agent)] == ["beacon"]
+    assert incidents(agent, ignore=path) == []
+
+
+def test_a_wide_outbreak_is_one_incident_that_blames_each_host():
+    calls = (connections(timer(60, 40, 0.1, seed), f"10.0.0.{seed + 1}") for seed in range(15))
+    overview = judge(*calls).overview()
+    assert ([one.source_count for one in overview.incidents], len(overview.stories)) == ([15], 15)

@@ -41,21 +41,17 @@ def inspect(
     if export and (model or report):
         raise typer.BadParameter("--export writes the built-in detections, and takes nothing else")
     with running(reads=[model], writes=[report]) as job:
+        from flowmoth.models.rule_model import is_rule_file
+
         if export:
             from flowmoth.detections.export import export_detections
 
             files = export_detections(export)
             job.say(f"{len(files)} files written; edit them, and use detect --detections {export}")
-        elif model is None or model.is_dir() or _is_json(model):
+        elif model is None or model.is_dir() or is_rule_file(model):
             _show_rules(job, model, report, output_format)
         else:
             _show_model(job, model, report, output_format)
-
-
-def _is_json(path: Path) -> bool:
-    with path.open("rb") as file:
-        # A byte-order mark, the zeros of UTF-16 and white space may come before the brace.
-        return file.read(1024).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
 
 
 def _show_model(job: "Job", path: Path, report: Path | None, output_format: options.Format) -> None:

@@ -20,7 +20,7 @@ _FEWEST_NAMELESS_PEERS = 3
 _MOSTLY = 0.9
 _ALIKE = 1.25
 _LEAD_IN_SECONDS = 3600
-_MOST_OUTSIDERS_APART = 4
+_MOST_OUTSIDERS_APART, _MOST_HOSTS_APART = 4, 10
 _RECORDS = hash_of(
     *("log", "hour", "source", "target", "port", "proto", "claimed", "empty", "bulk", "query"),
     # Each signature has alerts of its own.
@@ -54,6 +54,7 @@ def group(findings: pl.DataFrame, behaviours: Behaviours) -> pl.DataFrame:
     behaviours = _present(rows, behaviours)
     rows = rows.with_columns(
         key=_by_behaviour(behaviours, _key, pl.String),
+        by_peer=_by_behaviour(behaviours, lambda one: pl.lit("peer" in one.group), pl.Boolean),
         idle=_by_behaviour(behaviours, lambda one: pl.lit(one.idle), pl.Float64),
     )
     rows = _with_nameless_joined(rows.with_columns(key=_crowd_key())).with_columns(
@@ -71,13 +72,25 @@ def _with_incidents(rows: pl.DataFrame) -> pl.DataFrame:
     numbers = times.select((pause > pl.col("idle")).fill_null(True).cum_sum()).to_series()
     incidents = np.empty(rows.height, np.uint32)
     incidents[order] = numbers.to_numpy()
-    return rows.with_columns(incident=incidents)
+    return rows.with_columns(incident=incidents).drop("by_peer")
 
 
 def _present(rows: pl.DataFrame, behaviours: Behaviours) -> Behaviours:
     kinds = rows.select(pl.col("detection", "family").filter(_KIND.is_first_distinct()))
     present = set(kinds.iter_rows())
     return {key: one for key, one in behaviours.items() if key in present}
+
+
+def without_hidden(
+    findings: pl.DataFrame, hides: pl.Series, behaviours: Behaviours
+) -> pl.DataFrame:
+    """What yields to a hidden finding goes too, or it would take that one's place."""
+    if not hides.any():
+        return findings
+    rows = findings.with_columns(hidden=hides, records=_RECORDS).with_row_index()
+    raised = pl.col("confidence") >= THRESHOLD
+    rows = pl.concat([_without_yielding(rows.filter(raised), behaviours), rows.filter(~raised)])
+    return rows.filter(~pl.col("hidden")).drop("hidden", "records", "index")
 
 
 def _is(behaviour: Behaviour) -> pl.Expr:
@@ -148,10 +161,24 @@ def _merit(rows: pl.DataFrame) -> np.ndarray:
 
 
 def _crowd_key() -> pl.Expr:
-    """Many outsiders' noise on one subnet is one incident."""
-    sources = hash_of("source").n_unique().over(hash_of("family", "direction", "noise", "subnet"))
-    crowd = pl.col("noise") & (sources > _MOST_OUTSIDERS_APART)
-    return pl.when(crowd).then(pl.format("subnet|{}", "subnet")).otherwise(_KEY)
+    """Many outsiders' noise on one subnet is one incident. So are many hosts' like channels to one
+    peer: an outbreak, or a server's visitors.
+    """
+    sources, kind = hash_of("source").n_unique(), ("family", "direction", "noise")
+    crowd = pl.col("noise") & (sources.over(hash_of(*kind, "subnet")) > _MOST_OUTSIDERS_APART)
+    most = pl.when(direction="inbound").then(_MOST_OUTSIDERS_APART).otherwise(_MOST_HOSTS_APART)
+    alike = (
+        pl.col("by_peer")
+        & pl.col("peer").is_not_null()
+        & (sources.over(hash_of(*kind, "peer")) > most)
+    )
+    return (
+        pl.when(crowd)
+        .then(pl.format("subnet|{}", "subnet"))
+        .when(alike)
+        .then(pl.format("peer|{}", "peer"))
+        .otherwise(_KEY)
+    )
 
 
 def _with_nameless_joined(rows: pl.DataFrame) -> pl.DataFrame:

@@ -20,8 +20,10 @@ from flowmoth.features.rollups.records import roll_up
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.features.subjects.census import Census, take_census
 from flowmoth.features.subjects.channels import all_channels
+from flowmoth.features.subjects.feed_hits import FEED_HITS
 from flowmoth.features.subjects.part import Part
 from flowmoth.incidents.corroboration import corroborated
+from flowmoth.incidents.grouper import without_hidden
 from flowmoth.incidents.summary import MAX_INCIDENTS
 from flowmoth.pipeline.inputs import Data, Inputs, open_inputs
 from flowmoth.pipeline.judgement import Judgement
@@ -93,7 +95,8 @@ class Watch:
         hidden = findings.clear()
         if setup.ignore is not None:
             hides = setup.ignore.hides(findings)
-            findings, hidden = findings.filter(~hides), findings.filter(hides)
+            hidden = findings.filter(hides)
+            findings = without_hidden(findings, hides, setup.behaviours)
         judgement = Judgement(
             corroborated(findings), setup.behaviours, census.period if census else None
         )
@@ -119,6 +122,10 @@ class Watch:
         if (surplus := judgement.grouped["id"].n_unique() - MAX_INCIDENTS) > 0:
             tally.add("evicted", "incidents of the lowest rank, for lack of room", surplus)
             tally.lose(f"there are over {MAX_INCIDENTS:,} incidents, and the lowest are left out")
+        if census is None and self.claims.pending.height:
+            raise InputError(
+                "the input has TLS or HTTP records and no connections: give conn.log too"
+            )
         if census is not None:
             self._note_what_cannot_run()
             if not self.setup.site.home:
@@ -134,6 +141,8 @@ class Watch:
         }
         lacking = {need: "the input" for need in absent if absent[need]} | self._tally.lacking
         for detection in self.setup.detections:
+            if detection.table == FEED_HITS.name and self.setup.feeds is None:
+                continue
             if need := next((need for need in detection.needs if need in lacking), None):
                 cause = f"{lacking[need]} has no {CAPABILITIES[need]}"
                 self._tally.not_run.setdefault(detection.behaviour.family, cause)

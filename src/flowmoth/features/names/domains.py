@@ -12,10 +12,15 @@ from flowmoth.features.names import known
 WELL_KNOWN, SHARED, UNKNOWN, LOCAL = "well known", "shared hosting", "unknown", "local"
 """Reputations of a name. A local one has no public suffix, or is a reverse look-up."""
 
+DYNAMIC = "dynamic DNS"
+"""Shared, and meant for homes and hobbies: no vendor serves its product from there."""
+
 _DOMAIN_SCHEMA = {"domain": pl.String, "reputation": pl.String}
 _REVERSE = (".in-addr.arpa", ".ip6.arpa")
 # No registry has these, but examples and exercises use them as if they were public.
-_RESERVED = ("example", "test", "invalid")
+_RESERVED: tuple[str, ...] = ("example", "test", "invalid")
+# Nor these, which other roots than ICANN's serve, out of reach of takedowns.
+_RESERVED += ("bazar", "bit", "coin", "emc", "lib", "onion")
 
 
 def describe_names(names: pl.Series, own_domains: Collection[str] = ()) -> pl.DataFrame:
@@ -66,7 +71,8 @@ def _describe_suffix(name: str) -> tuple[str, str]:
         last_two = ".".join(name.split(".")[-2:])
         return last_two, UNKNOWN if name.rpartition(".")[2] in _RESERVED and "." in name else LOCAL
     if shared:
-        return domain, SHARED
+        is_dynamic = domain.partition(".")[2] in known.dynamic_suffixes()
+        return domain, DYNAMIC if is_dynamic else SHARED
     is_known = domain in known.well_known_domains() or domain in _domains_of_well_known_hosts()
     return domain, WELL_KNOWN if is_known else LOCAL if domain.endswith(".arpa") else UNKNOWN
 

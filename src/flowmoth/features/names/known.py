@@ -34,7 +34,12 @@ def well_known_hosts() -> frozenset[str]:
 def shared_suffixes() -> frozenset[str]:
     """Domains under which anyone can get a name."""
     sites = (entry for entry in warning_list("lots-project") if entry.startswith("."))
-    return frozenset(entry.strip(".") for entry in (*warning_list("dynamic-dns"), *sites))
+    return dynamic_suffixes() | {entry.strip(".") for entry in sites}
+
+
+@cache
+def dynamic_suffixes() -> frozenset[str]:
+    return frozenset(entry.strip(".") for entry in warning_list("dynamic-dns"))
 
 
 def popular_among(domains: pl.Series) -> pl.Series:

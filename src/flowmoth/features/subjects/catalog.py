@@ -1,6 +1,6 @@
 """Every table that a detection can read."""
 
-from flowmoth.features.subjects import channels, crowds, dns, probes
+from flowmoth.features.subjects import channels, crowds, dns, probes, uploads
 from flowmoth.features.subjects.feed_hits import FEED_HITS
 from flowmoth.features.subjects.loads import LOADS
 from flowmoth.features.subjects.logins import LOGINS
@@ -11,7 +11,8 @@ from flowmoth.features.subjects.signatures import SIGNATURES
 TABLES = {
     table.name: table
     for table in (
-        *(channels.CHANNELS, channels.LONG_CONNECTIONS, channels.UPLOADS, MOVES, MAIL_SENDERS),
+        *(channels.CHANNELS, channels.LONG_CONNECTIONS, uploads.UPLOADS, uploads.FETCHES),
+        *(MOVES, MAIL_SENDERS),
         *(dns.DOMAINS, dns.MISSING_DOMAINS, FEED_HITS, SIGNATURES),
         *(probes.SCANS, probes.SWEEPS, LOGINS, LOADS, crowds.PROBED_HOSTS, crowds.LOGIN_PORTS),
     )

@@ -7,10 +7,10 @@ from functools import cached_property, partial
 import numpy as np
 import polars as pl
 
-from flowmoth.core.groups import looked_up, merged_by
+from flowmoth.core.groups import hash_of, looked_up, merged_by
 from flowmoth.core.site import Site
 from flowmoth.features.names.answers import answers_in, first_names
-from flowmoth.features.names.domains import describe_names
+from flowmoth.features.names.domains import LOCAL, describe_names
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.features.rollups.tables import ROLLUPS, Rollups
 
@@ -18,12 +18,15 @@ DNS_PORT = 53
 MAIL_PORTS = (25, 465, 587)
 DIRECTORY_PORTS = (88, 389, 636, 3268)
 
-_ENDS = ("source", "target", "start", "end", "connections")
+_DOMAINS_OF_A_RESOLVER = 5
+_FIRST_HOUR = 3600
+_STRAY_CONNECTIONS = 50
+_ENDS = ("hour", "source", "target", "start", "end", "connections")
 _COLUMNS = dict.fromkeys(ROLLUPS, _ENDS) | {
-    "flows": (*_ENDS, "port", "claimed", "empty"),
+    "flows": (*_ENDS, "port", "claimed", "empty", "bulk"),
     "lookups": (*_ENDS, "name", "addresses"),
 }
-_SUM, _FIRST = pl.col("hosts").sum(), pl.col("start").min()
+_FIRST = pl.col("start").min()
 
 
 @dataclass(frozen=True)
@@ -33,22 +36,32 @@ class Census:
     assumed_home: str | None
     """A public address that was taken for home."""
     period: tuple[float, float]
+    since: float
+    """When the sensor began to watch. A log also holds a few connections that began earlier."""
     peers: pl.DataFrame
-    """For each `peer`, an address or a domain: how many `hosts` reached for it, from `start` on."""
+    """For each `peer`, an address or a domain: how many `hosts` reached for it, and how many of
+    them are `settled`: they did so within their own first hour."""
     names: pl.DataFrame
     """For each `target` address, the first `name` that gave it."""
     resolved: pl.DataFrame
     """Each `target` address and `domain` that an answer tied together."""
     asked: pl.DataFrame
-    """Each DNS server (`target`) and `domain` that it was asked about."""
+    """Each DNS server (`target`) and `domain` that it was asked about, and if that is `public`."""
     services: pl.DataFrame
-    """For each `target` and `port` that carried data, how many `hosts` used it."""
+    """For each `target` and `port` that carried data, how many `hosts` used it, and how many
+    `writers` sent it much."""
 
     @cached_property
     def own_domains(self) -> pl.Series:
         """Domains that gave the address of a home server, as a Windows domain does."""
         served = self.resolved.filter(pl.col("target").is_in(self.services["target"].implode()))
         return served.filter(self.site.networks.holds_text(served["target"]))["domain"].unique()
+
+    @cached_property
+    def resolvers(self) -> pl.Series:
+        """The DNS servers that are asked about many public domains."""
+        domains = self.asked.filter("public").group_by("target").len()
+        return domains.filter(pl.col("len") >= _DOMAINS_OF_A_RESOLVER)["target"]
 
     def serving(self, *ports: int) -> pl.Series:
         """The addresses that serve any of these ports, as one list."""
@@ -64,30 +77,34 @@ def take_census(store: RollupStore, site: Site) -> Census | None:
             if len(parts[name]) > 8:
                 parts[name] = [_JOIN[name](pl.concat(parts[name]))]
     whole = {name: _JOIN[name](pl.concat(frames)) for name, frames in parts.items()}
-    start, end, connections = whole.pop("period").row(0)
-    if start is None:
+    hours = whole.pop("hours").sort("hour")
+    if hours.is_empty():
         return None
+    start, end, connections = hours.select(_SPAN).row(0)
+    stray = min(connections / 100, _STRAY_CONNECTIONS)
+    since = hours.filter(pl.col("connections").cum_sum() > stray)["start"][0]
     assumed = _hub(whole.pop("ends"), connections)
     if assumed:
         site = replace(site, home=(*site.home_ranges, assumed))
-    return Census(site, assumed, (start, end), **whole)
+    return Census(site, assumed, (start, end), since, **whole)
 
 
+_SPAN = (_FIRST, pl.col("end").max(), pl.col("connections").sum())
 _JOIN = {
-    "period": lambda rows: rows.select(_FIRST, pl.col("end").max(), pl.col("connections").sum()),
+    "hours": lambda rows: rows.group_by("hour").agg(_SPAN),
     "ends": lambda rows: rows.group_by("address").agg(pl.all().sum()),
-    "peers": lambda rows: rows.group_by("peer").agg(_SUM, _FIRST),
+    "peers": lambda rows: rows.group_by("peer").agg(pl.all().sum()),
     "names": first_names,
     "resolved": pl.DataFrame.unique,
     "asked": pl.DataFrame.unique,
-    "services": lambda rows: rows.group_by("target", "port").agg(_SUM),
+    "services": lambda rows: rows.group_by("target", "port").agg(pl.all().sum()),
 }
 
 
 def _count(rollups: Rollups, site: Site) -> dict[str, pl.DataFrame]:
     flows, lookups = rollups["flows"], rollups["lookups"]
     domains = describe_names(pl.concat([lookups["name"], flows["claimed"]])).select(
-        "name", "domain"
+        "name", "domain", public=pl.col("reputation") != LOCAL
     )
     lookups = lookups.hstack(looked_up(lookups, domains, "name"))
     claims = flows.select("source", "start", name="claimed").drop_nulls()
@@ -99,13 +116,13 @@ def _count(rollups: Rollups, site: Site) -> dict[str, pl.DataFrame]:
     ]
     records = pl.concat(rows.select(_ENDS) for rows in rollups.values())
     return {
-        "period": _JOIN["period"](records),
+        "hours": _JOIN["hours"](records),
         "ends": _public_ends(records.clear() if site.home else records, site),
-        "peers": _hosts_by(pl.concat(reaches), "peer"),
+        "peers": _prevalence(pl.concat(reaches)),
         "names": first_names(answers),
         "resolved": answers.select("target", "domain").unique(),
-        "asked": _earliest(lookups, "target", "domain").select("target", "domain"),
-        "services": _hosts_by(flows.filter(~pl.col("empty")), "target", "port").drop("start"),
+        "asked": _earliest(lookups, "target", "domain").select("target", "domain", "public"),
+        "services": _services(flows.filter(~pl.col("empty"))),
     }
 
 
@@ -114,10 +131,16 @@ def _earliest(rows: pl.DataFrame, *key: str) -> pl.DataFrame:
     return merged_by(rows, key, start=np.minimum)
 
 
-def _hosts_by(rows: pl.DataFrame, *key: str) -> pl.DataFrame:
-    """For each key, how many `hosts` have it, from `start` on."""
-    each = _earliest(rows.select(*key, "source", "start"), *key, "source")
-    return each.group_by(key).agg(pl.len().alias("hosts"), _FIRST)
+def _prevalence(reaches: pl.DataFrame) -> pl.DataFrame:
+    settled = pl.col("start") <= _FIRST.over(hash_of("source")) + _FIRST_HOUR
+    firsts = _earliest(reaches, "source", "peer").with_columns(settled=settled)
+    return firsts.group_by("peer").agg(pl.sum("settled"), hosts=pl.len())
+
+
+def _services(flows: pl.DataFrame) -> pl.DataFrame:
+    key = ("target", "port", "source")
+    users = merged_by(flows.select(*key, "bulk"), key, bulk=np.maximum)
+    return users.group_by("target", "port").agg(hosts=pl.len(), writers=pl.sum("bulk"))
 
 
 def _public_ends(records: pl.DataFrame, site: Site) -> pl.DataFrame:

@@ -1,14 +1,22 @@
 """Channels: what one host does with one peer on one port."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from flowmoth.core.groups import hash_of
 from flowmoth.features.connection import port_role
 from flowmoth.features.names import known
-from flowmoth.features.names.domains import LOCAL, WELL_KNOWN
+from flowmoth.features.names.domains import DYNAMIC, LOCAL, SHARED, UNKNOWN, WELL_KNOWN
 from flowmoth.features.subjects.census import DNS_PORT
 from flowmoth.features.subjects.part import Part
-from flowmoth.features.subjects.peers import BARE, NAMELESS, PEER_MEASURES, with_standing
+from flowmoth.features.subjects.peers import (
+    BARE,
+    NAMELESS,
+    PEER_MEASURES,
+    with_prevalence,
+    with_standing,
+)
 from flowmoth.features.subjects.rhythm import (
     CALL_MEASURES,
     RHYTHM_MEASURES,
@@ -39,18 +47,46 @@ from flowmoth.features.subjects.table import (
 
 _KEY = ("source", "peer", "port", "proto")
 _RPC_PORT = 135
+# Queues, caches, search and cluster stores.
+_BACK_END_PORTS = (2181, 2379, 2380, 4222, 5671, 5672, 6379, 6443, 9042, 9092, 9200, 9300, 11211)
+# Housekeeping that goes by UDP, or stays inside a site.
+_NO_TCP_ACROSS_THE_INTERNET = (
+    67,
+    68,
+    88,
+    123,
+    137,
+    138,
+    161,
+    427,
+    500,
+    515,
+    546,
+    547,
+    631,
+    1812,
+    1813,
+    1900,
+    3544,
+    3702,
+    4500,
+    5351,
+    5353,
+    5355,
+    5357,
+    9100,
+    51820,
+)
 _FEWEST_CALLS = 6
 _SCHEDULE_SECONDS = 300
 _LONG_SECONDS = 300
-_LEAST_UPLOAD = 500_000
-_DOMAINS_OF_A_RESOLVER = 5
 _CONNECTIONS, _ROLE, _PORT = pl.col("connections"), pl.col("role"), pl.col("port")
 _NO_CONVERSATION = ("broadcast", "notice", "reply", "traceroute")
 _LOOKUPS = ("look-ups", "look-ups, with no connections seen")
 _RECOGNISED = ("ssl", "http", "quic")
 
 _SERVER = category("server", "the peer", "a resolver", "no resolver")
-_CHANNEL_MEASURES = (
+CHANNEL_MEASURES = (
     *(DIRECTION, ROLE, PROTO, PORT, text("peer", "the registered domain, or else the address")),
     *PEER_MEASURES,
     category("place", "the peer's place", "in the same network", "in another network"),
@@ -66,16 +102,32 @@ _CHANNEL_MEASURES = (
 )
 
 
-def _conversations(part: Part, *conditions: pl.Expr) -> pl.DataFrame:
-    """Windows' RPC services listen on dynamic ports, which then count as its file sharing."""
+def conversations(
+    part: Part, *conditions: pl.Expr, without: Sequence[str] = _NO_CONVERSATION
+) -> pl.DataFrame:
+    """The named flows, with the roles that their ports have where they are."""
+    inside, role = pl.col("direction") == "internal", pl.lit
+    # Windows' RPC services listen on dynamic ports.
     is_rpc = (_ROLE == "ephemeral") & pl.col("target").is_in(part.census.serving(_RPC_PORT))
-    rows = part.named_flows.filter(~_ROLE.is_in(_NO_CONVERSATION), *conditions)
-    return rows.with_columns(role=pl.when(is_rpc).then(pl.lit("file sharing")).otherwise(_ROLE))
+    out_of_place = ~inside & (pl.col("proto") == "tcp") & _PORT.is_in(_NO_TCP_ACROSS_THE_INTERNET)
+    return part.named_flows.filter(~_ROLE.is_in(without), *conditions).with_columns(
+        role=pl.when(is_rpc)
+        .then(role("file sharing"))
+        .when(inside & _PORT.is_in(_BACK_END_PORTS))
+        .then(role("database"))
+        .when(out_of_place)
+        .then(role("other"))
+        .otherwise(_ROLE)
+    )
 
 
-def _measure(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataFrame:
-    """`_CHANNEL_MEASURES` for each subject of the rows."""
+def measure_channels(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataFrame:
+    """`CHANNEL_MEASURES` for each subject of the rows."""
     service = pl.col("service")
+    # Changing addresses are as prevalent as the typical one of them.
+    rows = with_prevalence(
+        rows.with_columns(party=pl.coalesce("peer", "target")), "party", part.census
+    )
     rows = rows.with_columns(
         recognised=service.str.contains_any(list(_RECOGNISED)) | pl.col("claimed").is_not_null(),
         # An unnamed service tells only if the sensor names any, and saw the start.
@@ -84,8 +136,12 @@ def _measure(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataFrame:
         is_heaviest=_CONNECTIONS.max().over("subject") == _CONNECTIONS,
     )
     subjects = rows.group_by("subject").agg(
-        pl.col("source", "port", "proto", "last_seen").first(),
-        pl.col("peer", "direction", "role", "reputation").filter("is_heaviest").min(),
+        pl.col("source", "last_seen").first(),
+        pl.col("peer", "port", "proto", "direction", "role", "reputation")
+        .filter("is_heaviest")
+        .min(),
+        pl.col("disputed").fill_null(False).all(),
+        pl.col("peer_hosts", "peer_settled").quantile(0.5, "lower"),
         pl.col("connections", "sent", "received", "failed").sum(),
         pl.col("start").min(),
         pl.col("end", "longest").max(),
@@ -101,6 +157,7 @@ def _measure(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataFrame:
     is_web = (_ROLE == "web") & (pl.col("proto") == "tcp") & pl.col("telling")
     at_home = pl.col("same_network") & (pl.col("reputation") == LOCAL)
     return with_standing(subjects, part.census).with_columns(
+        pl.col("peer_hosts").cast(pl.Int64),
         failed=pl.col("failed") / _CONNECTIONS,
         span=pl.col("end") - pl.col("start"),
         place=either(at_home, "in the same network", "in another network"),
@@ -113,10 +170,12 @@ def _measure(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataFrame:
 
 def all_channels(part: Part) -> pl.DataFrame:
     """A row for each channel, however few its calls."""
-    rows = _conversations(part).with_columns(subject_of(*_KEY))
+    rows = conversations(part).with_columns(subject_of(*_KEY))
     calls = unpack_calls(rows)
-    subjects = with_measures(_measure(rows, part), rhythm_measures(calls), call_measures(calls))
-    measures = (*_CHANNEL_MEASURES, *RHYTHM_MEASURES, *CALL_MEASURES)
+    subjects = with_measures(
+        measure_channels(rows, part), rhythm_measures(calls), call_measures(calls)
+    )
+    measures = (*CHANNEL_MEASURES, *RHYTHM_MEASURES, *CALL_MEASURES)
     names = [one.name for one in measures if one.name not in ("peer", "gap_sample")]
     return subjects.sort(_KEY).select(
         pl.col("source").alias("host"), "peer", "start", "end", *names
@@ -124,7 +183,7 @@ def all_channels(part: Part) -> pl.DataFrame:
 
 
 def _calls(part: Part) -> Subjects | None:
-    flows = _conversations(part).with_columns(by=pl.lit("connections"))
+    flows = conversations(part).with_columns(by=pl.lit("connections"))
     single = _rhythmic(flows, _lookups(part, flows))
     steady = single[2].filter(pl.col("steadiness") >= 2 / 3, pl.col("certainty") >= 3)["subject"]
     both = zip(single, _rhythmic(_pooled(flows, steady)), strict=True)
@@ -134,7 +193,7 @@ def _calls(part: Part) -> Subjects | None:
     same_port = pl.when(pl.len() >= 3).then(
         1 - (pl.col("id.orig_p").n_unique() - 1) / (pl.len() - 1)
     )
-    subjects = _measure(rows, part, pl.col("by").first(), same_port.alias("same_port"))
+    subjects = measure_channels(rows, part, pl.col("by").first(), same_port.alias("same_port"))
     subjects = _with_resolvers(with_measures(subjects, rhythms, call_measures(calls)), part)
     return Subjects(_with_habits(subjects, part), rows)
 
@@ -171,18 +230,25 @@ def _rhythmic(*kinds: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.Data
 
 
 def _pooled(flows: pl.DataFrame, steady: pl.Series) -> pl.DataFrame:
-    """A host's calls to those nameless peers on a port that have no rhythm of their own: together,
-    changing addresses may have one.
+    """Channels with no rhythm of their own may have one together: a host's nameless peers on a
+    port, or its little-known names at one address.
     """
-    rows = flows.filter(
-        pl.col("reputation").is_in(NAMELESS),
+    reputation = pl.col("reputation")
+    flows = flows.filter(
+        reputation.is_in([*NAMELESS, UNKNOWN, SHARED, DYNAMIC]),
         pl.col("source_home"),
         ~subject_of(*_KEY, "by").is_in(steady.implode()),
     )
-    rows = in_groups_with(rows, ("source", "port", "proto"), 2, "peer")
-    return rows.drop("subject").with_columns(
-        peer=pl.lit(None, pl.String), by=pl.lit("changing addresses")
+    nameless = in_groups_with(
+        flows.filter(reputation.is_in(NAMELESS)), ("source", "port", "proto"), 2, "peer"
     )
+    named = flows.filter(reputation.is_in([UNKNOWN, SHARED, DYNAMIC]), ~pl.col("proxied"))
+    named = in_groups_with(named, ("source", "target", "port", "proto"), 2, "peer")
+    pools = [
+        nameless.with_columns(peer=pl.lit(None, pl.String), by=pl.lit("changing addresses")),
+        named.with_columns(peer="target", by=pl.lit("changing names")),
+    ]
+    return pl.concat(pools).drop("subject")
 
 
 def _lookups(part: Part, flows: pl.DataFrame) -> pl.DataFrame:
@@ -217,15 +283,12 @@ def _with_resolvers(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
     addresses that it used. With no look-ups to go by, so is the only one that the host has.
     """
     is_dns = (_PORT == DNS_PORT) & ~pl.col("by").is_in(_LOOKUPS)
-    asked = (
-        part.census.asked.group_by("target").len().filter(pl.col("len") >= _DOMAINS_OF_A_RESOLVER)
-    )
     useful = part.followed_answers.filter(pl.col("target") != pl.col("server"))
     queries = part.flows.select("source", "target", "port").filter(port=DNS_PORT)
     servers = queries.group_by("source").agg(pl.col("target").n_unique())
     sole = servers.filter(target=1).join(part.hosts.drop_nulls("dns_since"), "source", "anti")
     resolves = pl.col("peer").is_in(
-        pl.concat([asked["target"], useful["server"].unique()]).implode()
+        pl.concat([part.census.resolvers, useful["server"].unique()]).implode()
     )
     resolves |= pl.col("peer").is_null() | pl.col("source").is_in(sole["source"].implode())
     outside = subjects.filter((is_dns | (_ROLE == "ping")) & pl.col("reputation").is_in(NAMELESS))
@@ -238,19 +301,22 @@ def _with_resolvers(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
 
 
 def _alike_peers(subjects: pl.DataFrame) -> pl.DataFrame:
-    """How many nameless peers the host calls steadily at about each channel's period."""
+    """How many nameless or home peers the host calls steadily at about each channel's period."""
     period = pl.col("period")
-    steady = subjects.filter(pl.col("reputation").is_in(NAMELESS), pl.col("certainty") >= 3)
-    begins = (period > 1.1 * period.shift().over("source")).fill_null(True)
-    kinds = steady.sort("source", "period").with_columns(kind=begins.cum_sum())
+    steady = subjects.filter(
+        pl.col("reputation").is_in([*NAMELESS, LOCAL]), pl.col("certainty") >= 3
+    )
+    begins = (period > 1.1 * period.shift().over("source", "direction")).fill_null(True)
+    kinds = steady.sort("source", "direction", "period").with_columns(kind=begins.cum_sum())
     return kinds.select("subject", alike_peers=pl.col("peer").n_unique().over("kind"))
 
 
 def _lost_peers(part: Part) -> pl.DataFrame:
-    lost = part.flows.select("source", "port", "failed", "role").filter(
-        pl.col("failed") > 0, _ROLE.is_in(["other", "ephemeral", "peer to peer"])
-    )
-    return lost.group_by("source").agg(lost_peers=pl.col("port").n_unique())
+    """A swarm's members differ in address and in port. A scan's targets share one of the two."""
+    uncommon = _ROLE.is_in(["other", "ephemeral", "peer to peer"])
+    flows = part.flows.select("source", "target", "port", "failed", "role", "target_home")
+    lost = flows.filter(pl.col("failed") > 0, uncommon, ~pl.col("target_home")).group_by("source")
+    return lost.agg(lost_peers=pl.min_horizontal(_PORT.n_unique(), pl.col("target").n_unique()))
 
 
 def _long_connections(part: Part) -> Subjects | None:
@@ -259,7 +325,7 @@ def _long_connections(part: Part) -> Subjects | None:
         _ROLE.replace_strict({"web": 4.0, "ping": 0.1}, default=1.0, return_dtype=pl.Float64)
         * _LONG_SECONDS
     )
-    rows = _conversations(part, pl.col("longest") >= least, ~pl.col("empty"))
+    rows = conversations(part, pl.col("longest") >= least, ~pl.col("empty"))
     if rows.is_empty():
         return None
     # A sensor that joins a connection midway may take the server for the originator.
@@ -269,7 +335,7 @@ def _long_connections(part: Part) -> Subjects | None:
     rows = rows.with_columns(
         subject_of(*_KEY), role=pl.when(is_flipped).then(server_role).otherwise(_ROLE)
     )
-    subjects = _measure(
+    subjects = measure_channels(
         rows, part, pl.col("still_open").any(), pl.col("packets").sum()
     ).with_columns(
         by=pl.lit("connections"),
@@ -279,39 +345,33 @@ def _long_connections(part: Part) -> Subjects | None:
     return Subjects(_with_resolvers(subjects, part), rows)
 
 
-def _uploads(part: Part) -> Subjects | None:
-    """Only what is lopsided counts, so that downloads from the peer hide nothing.
-
-    Small requests count too where they are a real part of it, and not a channel beside it.
-    """
-    lopsided = pl.col("sent") > 2 * pl.col("received")
-    rows = _conversations(part, lopsided, pl.col("failed") == 0)
-    in_bulk = (pl.col("sent") * pl.col("bulk")).sum().over(_KEY) / pl.col("sent").sum().over(_KEY)
-    rows = rows.filter(pl.col("bulk") | (in_bulk < 0.9))
-    rows = in_groups_of(rows, _KEY, pl.col("sent").sum() >= _LEAST_UPLOAD)
-    if rows.is_empty():
-        return None
-    ratio = pl.col("sent") / pl.col("received").clip(1)
-    each = pl.col("sent") / _CONNECTIONS
-    return Subjects(_measure(rows, part).with_columns(ratio=ratio, sent_each=each), rows)
-
-
 CHANNELS = Table(
     "channels",
     "A host's calls to one peer and port, from six calls on, if they show any rhythm or are many.",
     (
-        *_CHANNEL_MEASURES,
+        *CHANNEL_MEASURES,
         *RHYTHM_MEASURES,
         *CALL_MEASURES,
-        category("by", "the kind of call", "connections", "changing addresses", *_LOOKUPS),
+        category(
+            "by",
+            "the kind of call",
+            "connections",
+            "changing addresses",
+            "changing names",
+            *_LOOKUPS,
+        ),
         _SERVER,
         category("clock", "the log's clock", "exact", "coarse"),
         category("timing", "the rhythm", "a round schedule", "another timer"),
         share("same_port", "the share of hours whose first call reuses a source port"),
         category("kept_alive", "a keep-alive on this port", "as usual", "where few do"),
         share("persistence", "the share of the host's time since the first call that they cover"),
-        count("alike_peers", "the number of nameless peers called at this period", "peers"),
-        count("lost_peers", "the number of uncommon ports on which the host failed", "ports"),
+        count("alike_peers", "the number of nameless or home peers called at this period", "peers"),
+        count(
+            "lost_peers",
+            "the number of outside peers that failed, each on a port of its own",
+            "peers",
+        ),
     ),
     _calls,
 )
@@ -320,20 +380,10 @@ LONG_CONNECTIONS = Table(
     "A host's connections to one peer and port, open ones too, from 5 minutes on; web from 20, "
     "and pings from half a minute.",
     (
-        *_CHANNEL_MEASURES,
+        *CHANNEL_MEASURES,
         _SERVER,
         category("state", "the connection", "still open", "over"),
         size("packet_size", "the payload of an average packet sent"),
     ),
     _long_connections,
-)
-UPLOADS = Table(
-    "uploads",
-    "A host's connections to one peer and port that mostly sent, from 500 kB in all.",
-    (
-        *_CHANNEL_MEASURES,
-        count("ratio", "the data sent for each byte received", "times"),
-        size("sent_each", "the data sent in an average connection"),
-    ),
-    _uploads,
 )

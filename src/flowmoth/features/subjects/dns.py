@@ -2,12 +2,14 @@
 
 import polars as pl
 
+from flowmoth.core.addresses import is_address
 from flowmoth.core.groups import hash_of
+from flowmoth.features.names import known
 from flowmoth.features.names.domains import LOCAL, WELL_KNOWN
 from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.features.subjects.mail import MAIL_ROLE, mail_role
 from flowmoth.features.subjects.part import IS_VISIT, Part
-from flowmoth.features.subjects.peers import PEER_MEASURES, with_standing
+from flowmoth.features.subjects.peers import BARE, PEER_MEASURES, with_standing
 from flowmoth.features.subjects.table import (
     DIRECTION,
     Subjects,
@@ -22,19 +24,20 @@ from flowmoth.features.subjects.table import (
 )
 
 _PAUSE = 6 * HOUR
+_SERVERS_OF_A_RESOLVER = 20
 _FEWEST_NAMES, _FEWEST_DOMAINS = 8, 4
 _QUERY, _CONNECTIONS, _SUBDOMAIN = pl.col("query"), pl.col("connections"), pl.col("subdomain")
 
 _IS_REVERSED_ADDRESS = _SUBDOMAIN.str.contains(r"^(\d{1,3}\.){3}\d{1,3}(\.|$)|^([0-9a-f]\.){16}")
 # Service records, and names to which a resolver has added its search suffix.
 _IS_DIRECTORY_WORK = _SUBDOMAIN.str.contains(
-    r"^_|\._(tcp|udp|msdcs|sites)\b|^(wpad|isatap)\b|\.(com|net|org|edu|gov|io|local|arpa|[a-z]{2})(\.[a-z-]+)?$"
+    r"^_|\._(tcp|udp|msdcs|sites)\b|^(wpad|isatap)\b|\.(com|net|org|edu|gov|io|local|arpa)(\.[a-z-]+)?$"
 )
 
 
 def _domains(part: Part) -> Subjects | None:
     reverse = _QUERY.str.ends_with(".arpa")
-    rows = part.lookups.filter(~reverse, pl.col("domain") != _QUERY)
+    rows = _with_direct_peers(part).filter(~reverse, pl.col("domain") != _QUERY)
     rows = in_groups_with(rows, ("source", "domain"), _FEWEST_NAMES, "query")
     if rows.is_empty():
         return None
@@ -45,9 +48,10 @@ def _domains(part: Part) -> Subjects | None:
         pl.col("connections", "data_queries").sum(),
         pl.col("nxdomain").all(),
     )
+    asked_alone = _SUBDOMAIN.is_in(part.lookups["query"].unique().implode())
     names = names.with_columns(
-        subdomain=_QUERY.str.head(-(pl.col("domain").str.len_chars().cast(pl.Int64) + 1))
-    )
+        subdomain=_QUERY.str.strip_suffix(pl.format(".{}", "domain"))
+    ).with_columns(directory_work=_IS_DIRECTORY_WORK | asked_alone)
     subjects = (
         _with_visits(names, part)
         .group_by("subject")
@@ -61,11 +65,44 @@ def _domains(part: Part) -> Subjects | None:
             data_queries=pl.col("data_queries").sum() / _CONNECTIONS.sum(),
             missing=pl.col("nxdomain").mean(),
             reversed_addresses=_IS_REVERSED_ADDRESS.mean(),
-            directory_work=_IS_DIRECTORY_WORK.mean(),
+            directory_work=pl.col("directory_work").mean(),
         )
         .with_columns(name_length=pl.col("characters") / pl.col("names"))
     )
-    return Subjects(with_standing(subjects, part.census), rows.with_columns(name="domain"))
+    return Subjects(
+        with_standing(subjects, part.census),
+        rows.with_columns(name=pl.when(~is_address(pl.col("domain"))).then("domain")),
+    )
+
+
+def _with_direct_peers(part: Part) -> pl.DataFrame:
+    """A client that asks a stranger directly can put any domain after its data, or none. The
+    server is then the peer. Only a resolver has reason to ask many servers.
+    """
+    rows, target = part.lookups, pl.col("target")
+    direct = ~pl.col("target_home") & ~target.is_in(part.census.resolvers.implode())
+    direct &= pl.col("reputation").is_in([LOCAL, WELL_KNOWN]) & pl.col("source_home")
+    servers = (
+        rows.filter(direct)
+        .group_by("target")
+        .agg(_QUERY.n_unique())
+        .filter(_QUERY >= _FEWEST_NAMES)["target"]
+    )
+    if servers.is_empty():
+        return rows
+    strangers = servers.filter(~known.public_resolvers().holds_text(servers))
+    direct &= target.is_in(strangers.implode()) & (
+        target.n_unique().over("source") < _SERVERS_OF_A_RESOLVER
+    )
+    own = {
+        "domain": target,
+        "peer": target,
+        "reputation": pl.lit(BARE),
+        "direction": pl.lit("outbound"),
+    }
+    return rows.with_columns(
+        pl.when(direct).then(value).otherwise(name).alias(name) for name, value in own.items()
+    )
 
 
 def _with_visits(names: pl.DataFrame, part: Part) -> pl.DataFrame:

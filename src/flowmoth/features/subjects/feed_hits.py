@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from flowmoth.core.addresses import is_address
 from flowmoth.features.subjects.part import Part
 from flowmoth.features.subjects.peers import PEER_MEASURES, with_standing
 from flowmoth.features.subjects.table import (
@@ -43,6 +44,9 @@ def _feed_hits(part: Part) -> Subjects | None:
         .str.join(", ")
         .replace("", None),
         pl.col("reputation").min(),
+        entry=either(
+            is_address(pl.col("indicator").str.replace("/", ".")).any(), "an address", "a domain"
+        ),
         outcome=either(
             pl.col("empty").all(ignore_nulls=False).fill_null(False), "failed", "served"
         ),
@@ -56,6 +60,7 @@ FEED_HITS = Table(
     (
         *(DIRECTION, *PEER_MEASURES),
         category("outcome", "the outcome", "failed", "served"),
+        category("entry", "what is listed", "an address", "a domain"),
         text("feed", "the feed's file name"),
         text("indicator", "the address, network or domain that it lists"),
         text("note", "what it says of the entry"),

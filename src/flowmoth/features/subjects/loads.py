@@ -109,7 +109,7 @@ def _with_curves(subjects: pl.DataFrame, rows: pl.DataFrame, part: Part) -> pl.D
     # A flood that begins within a minute has already raised that one, so it is left out.
     earlier = np.pad(whole.cumsum(axis=1), ((0, 0), (2, 0)))[:, :64]
     earlier += subjects["before"].fill_null(0).to_numpy()[:, None]
-    watched = (subjects["hour"].to_numpy()[:, None] * float(HOUR) - part.census.period[0]) / 60
+    watched = (subjects["hour"].to_numpy()[:, None] * float(HOUR) - part.census.since) / 60
     watched = np.minimum(watched, 60) + np.arange(64) - 1
     surge = own / (1 + earlier / np.maximum(watched, 1))
     surge[(watched < _LEAST_HISTORY_MINUTES) | (own < peak / 2)] = 1

@@ -41,7 +41,7 @@ def _senders(part: Part) -> Subjects | None:
     subjects = rows.group_by("subject").agg(
         pl.col("source", "direction").first(),
         answered=1 - pl.col("failed").sum() / _CONNECTIONS.sum(),
-        quiet_before=pl.col("start").min() - part.census.period[0],
+        quiet_before=pl.col("start").min() - part.census.since,
     )
     work = part.flows.filter(pl.col("port") != DNS_PORT).group_by("source")
     shares = work.agg(mail_share=_CONNECTIONS.filter(_IS_MAIL).sum() / _CONNECTIONS.sum())

@@ -92,8 +92,22 @@ def _without_logons(rows: pl.DataFrame, part: Part) -> pl.DataFrame:
 
 def _in_context(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
     census = part.census
+    # A server's many readers say nothing of one host that writes to it, or opens a shell.
+    users = (
+        census.services.filter(_IS_ADMINISTRATIVE)
+        .group_by("target")
+        .agg(
+            shell_users=pl.col("hosts").filter(_PORT.is_in(_WINRM)).max(),
+            writers=pl.col("writers").filter(_PORT.is_in(_SMB)).max(),
+            users=pl.col("hosts").max(),
+        )
+    )
     clients = (
-        census.services.filter(_IS_ADMINISTRATIVE).group_by("target").agg(clients=pl.max("hosts"))
+        pl.when(pl.col("winrm_data") > 0)
+        .then("shell_users")
+        .when(pl.col("smb_written") > 0)
+        .then("writers")
+        .otherwise("users")
     )
     active = part.flows.group_by("source").agg(active_hours=pl.col("hour").n_unique())
     firsts = subjects.group_by("source", "target").agg(pl.col("start").min())
@@ -101,9 +115,10 @@ def _in_context(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
     return (
         with_measures(subjects.rename({"subject": "move", "source": "subject"}), spread)
         .rename({"subject": "source", "move": "subject"})
-        .join(clients, "target", "left")
+        .join(users, "target", "left")
         .join(active, "source")
         .with_columns(
+            clients=clients.clip(1),
             # A few hours of traffic cannot show a habit.
             habit=pl.col("pair_hours") / pl.col("active_hours").clip(12),
             earlier_visits=pl.col("start").rank("ordinal").over("source", "target") - 1,
@@ -127,7 +142,7 @@ MOVES = Table(
         size("rpc_data", "the data exchanged by RPC on a dynamic port"),
         size("winrm_data", "the data exchanged over WinRM"),
         size("session_data", "the data exchanged by remote desktop or SSH"),
-        count("clients", "the number of hosts that use the target in such ways", "hosts"),
+        count("clients", "the number of hosts that use the target in the same way", "hosts"),
         count(
             "new_targets_hour", "the most hosts that the source first reached in an hour", "hosts"
         ),

@@ -7,9 +7,16 @@ from flowmoth.core.finding import direction_of
 from flowmoth.core.groups import hash_of, looked_up
 from flowmoth.features.names import known
 from flowmoth.features.names.answers import resolved_names
-from flowmoth.features.names.domains import LOCAL, SHARED, UNKNOWN, WELL_KNOWN, describe_names
+from flowmoth.features.names.domains import (
+    DYNAMIC,
+    LOCAL,
+    SHARED,
+    UNKNOWN,
+    WELL_KNOWN,
+    describe_names,
+)
 from flowmoth.features.subjects.census import Census
-from flowmoth.features.subjects.table import Measure, category, count, seconds
+from flowmoth.features.subjects.table import Measure, category, count, either, share
 
 POPULAR = "popular"
 """Among the million most visited domains."""
@@ -22,18 +29,17 @@ UNNAMED = "unnamed"
 NAMELESS = (UNCONFIRMED, BARE, UNNAMED)
 
 REPUTATION = category(
-    "reputation", "the peer", WELL_KNOWN, POPULAR, SHARED, UNKNOWN, *NAMELESS, LOCAL
+    "reputation", "the peer", WELL_KNOWN, POPULAR, SHARED, DYNAMIC, UNKNOWN, *NAMELESS, LOCAL
 )
 PEER_MEASURES: tuple[Measure, ...] = (
     REPUTATION,
     count("peer_hosts", "the number of hosts that use the peer", "hosts"),
-    seconds("peer_since", "the time from the traffic's start to the peer's first use"),
+    share("peer_settled", "the share of those hosts that used it from their first hour"),
 )
 
 PROXY_PORTS = (1080, 3128, 3129, 8118)
 _ALSO_A_PROXY_PORT = 8080
-_CACHE_SECONDS = 2 * 3600
-_SHORT_CACHE_SECONDS = 1800  # large sites move their addresses, and let answers run out sooner
+_CACHE_SECONDS = 1800
 _SOURCE = hash_of("source")
 _REPUTATION, _CLAIMED = pl.col("reputation"), pl.col("claimed")
 
@@ -58,8 +64,11 @@ def with_peers(
         .lazy()
         .with_columns(agrees=hash_of("target", "domain").is_in(ties.implode()))
         .with_columns(proxied=_through_proxy())
+        .with_columns(watched=_is_watched())
         .with_columns(
-            reputation=_reputation(), target_home=pl.col("target_home") & ~pl.col("proxied")
+            disputed=pl.col("watched") & _CLAIMED.is_not_null() & ~pl.col("agrees"),
+            reputation=_reputation(),
+            target_home=pl.col("target_home") & ~pl.col("proxied"),
         )
         .with_columns(
             direction=direction_of(pl.col("source_home"), pl.col("target_home")),
@@ -70,7 +79,7 @@ def with_peers(
             .otherwise("target"),
         )
     )
-    return named.drop("agrees").collect(engine="in-memory")
+    return named.drop("agrees", "watched").collect(engine="in-memory")
 
 
 def _through_proxy() -> pl.Expr:
@@ -91,15 +100,22 @@ def _is_behind_a_proxy() -> pl.Expr:
     )
 
 
-def _reputation() -> pl.Expr:
+def _is_watched() -> pl.Expr:
     """The absence of a look-up counts only once caches have run out, and not for a host that
-    resolves most of its names out of sight.
+    resolves most of its other names out of sight.
     """
     claims = _CLAIMED.is_not_null() & ~pl.col("proxied") & ~pl.col("target_home")
-    # A quarter of its claims agree with an answer.
-    confirmed = (claims * (4 * pl.col("agrees").cast(pl.Int32) - 1)).sum().over(_SOURCE) >= 0
-    watched = (pl.col("last_seen") > pl.col("dns_since") + _SHORT_CACHE_SECONDS).fill_null(False)
-    watched = watched & confirmed & ~pl.col("proxied")
+    domain = hash_of("source", "domain")
+    claimed, confirmed = (
+        (which & pl.when(which).then(domain).is_first_distinct()).sum().over(_SOURCE)
+        for which in (claims, claims & pl.col("agrees"))
+    )
+    long_enough = pl.col("last_seen") > pl.col("dns_since") + _CACHE_SECONDS
+    return long_enough.fill_null(False) & (4 * confirmed + 1 >= claimed) & ~pl.col("proxied")
+
+
+def _reputation() -> pl.Expr:
+    watched = pl.col("watched")
     return (
         pl.when(_is_behind_a_proxy() & ~pl.col("proxied"))
         .then(pl.lit(UNNAMED))
@@ -124,18 +140,25 @@ def with_standing(subjects: pl.DataFrame, census: Census) -> pl.DataFrame:
         reputation = pl.when(peer.is_in(vendors)).then(pl.lit(WELL_KNOWN)).otherwise(reputation)
     if len(domains := subjects.filter(reputation=UNKNOWN)["peer"]):
         popular = (_REPUTATION == UNKNOWN) & peer.is_in(known.popular_among(domains).implode())
-        reputation = pl.when(popular).then(pl.lit(POPULAR)).otherwise(reputation)
-    peers = census.peers.select(
-        "peer", peer_hosts="hosts", peer_since=pl.col("start") - census.period[0]
-    )
+        disputed = pl.col("disputed") if "disputed" in subjects else pl.lit(False)
+        reputation = (
+            pl.when(popular).then(either(disputed, UNCONFIRMED, POPULAR)).otherwise(reputation)
+        )
     # A home server's many visitors say nothing of any one of them, nor do a proxy's users.
     proxy = (pl.col("direction") == "internal") & nameless
     standing = pl.when(pl.col("direction") != "inbound", ~proxy).then(
-        pl.col("peer_hosts", "peer_since")
+        pl.col("peer_hosts", "peer_settled")
     )
-    subjects = (
-        subjects.join(peers, "peer", "left")
-        .with_columns(pl.col("peer_hosts").fill_null(1))
-        .with_columns(standing)
+    if "peer_hosts" not in subjects:
+        subjects = with_prevalence(subjects, "peer", census)
+    return subjects.with_columns(standing, reputation=reputation)
+
+
+def with_prevalence(rows: pl.DataFrame, column: str, census: Census) -> pl.DataFrame:
+    """With `peer_hosts` and `peer_settled`, of the address or domain in this column."""
+    peers = census.peers.select(
+        pl.col("peer").alias(column),
+        peer_hosts="hosts",
+        peer_settled=pl.col("settled") / pl.col("hosts"),
     )
-    return subjects.with_columns(reputation=reputation)
+    return rows.join(peers, column, "left").with_columns(pl.col("peer_hosts").fill_null(1))

@@ -99,7 +99,7 @@ def _sweep(
         pl.col("direction", "role").min(),
         scope=pl.lit(scope),
         probe_size=pl.col("sent").sum() / _CONNECTIONS.sum(),
-        quiet_before=pl.col("start").min() - part.census.period[0],
+        quiet_before=pl.col("start").min() - part.census.since,
     )
     subjects = with_measures(
         subjects,

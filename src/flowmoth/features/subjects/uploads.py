@@ -1,0 +1,78 @@
+"""Data that leaves a host for one peer, whichever of the two opened the connection."""
+
+import polars as pl
+
+from flowmoth.features.subjects.channels import CHANNEL_MEASURES, conversations, measure_channels
+from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.table import (
+    Subjects,
+    Table,
+    category,
+    count,
+    either,
+    in_groups_of,
+    size,
+)
+
+_LEAST_BYTES = 500_000
+_FTP_DATA_PORT = 20
+# Without the port: FTP takes a new one for each file.
+_KEY = ("source", "peer")
+_SENT, _RECEIVED, _ROLE = pl.col("sent"), pl.col("received"), pl.col("role")
+
+
+def _uploads(part: Part) -> Subjects | None:
+    """Only what is lopsided counts, so that downloads from the peer hide nothing.
+
+    Small requests count too where they are a real part of it, and not a channel beside it.
+    """
+    rows = conversations(part, _SENT > 2 * _RECEIVED, pl.col("failed") == 0)
+    in_bulk = (_SENT * pl.col("bulk")).sum().over(_KEY) / _SENT.sum().over(_KEY)
+    rows = in_groups_of(
+        rows.filter(pl.col("bulk") | (in_bulk < 0.9)), _KEY, _SENT.sum() >= _LEAST_BYTES
+    )
+    if rows.is_empty():
+        return None
+    ratio, each = _SENT / _RECEIVED.clip(1), _SENT / pl.col("connections")
+    return Subjects(measure_channels(rows, part).with_columns(ratio=ratio, sent_each=each), rows)
+
+
+def _fetches(part: Part) -> Subjects | None:
+    is_ftp_data = pl.col("id.orig_p") == _FTP_DATA_PORT
+    rows = conversations(
+        part,
+        pl.col("direction") == "inbound",
+        _RECEIVED > 2 * _SENT,
+        (_ROLE != "reply") | is_ftp_data,
+        without=(),
+    )
+    rows = in_groups_of(rows, _KEY, _RECEIVED.sum() >= _LEAST_BYTES)
+    if rows.is_empty():
+        return None
+    subjects = measure_channels(rows, part, is_ftp_data.any().alias("ftp")).with_columns(
+        ratio=_RECEIVED / _SENT.clip(1),
+        opener=either(pl.col("ftp"), "an FTP server", "a client"),
+    )
+    return Subjects(subjects, rows)
+
+
+UPLOADS = Table(
+    "uploads",
+    "A host's connections to one peer that mostly sent, from 500 kB in all.",
+    (
+        *CHANNEL_MEASURES,
+        count("ratio", "the data sent for each byte received", "times"),
+        size("sent_each", "the data sent in an average connection"),
+    ),
+    _uploads,
+)
+FETCHES = Table(
+    "fetches",
+    "An outsider's connections to one home host that mostly received, from 500 kB in all.",
+    (
+        *CHANNEL_MEASURES,
+        count("ratio", "the data received for each byte sent", "times"),
+        category("opener", "the outsider", "an FTP server", "a client"),
+    ),
+    _fetches,
+)
