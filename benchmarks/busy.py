@@ -6,6 +6,7 @@ no other traffic should be found at every rate. An incident is false if it blame
 touches no planted one. Each rate runs in a process of its own, whose peak includes the generator.
 """
 
+import os
 import resource
 import sys
 import time
@@ -20,6 +21,7 @@ import polars as pl
 from benchmarks.copies import busy_network
 from benchmarks.scenarios.attacks import ATTACKS
 from benchmarks.scenarios.suite import scenario_events
+from flowmoth.cli.main import tune_allocator
 from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
 from flowmoth.pipeline.setup import Setup
@@ -100,6 +102,8 @@ def _run_apart(rate: float, seconds: float) -> Outcome:
 
 
 def main(hours: float = HOURS, *rates: float) -> None:
+    del os.environ["_RJEM_MALLOC_CONF"]  # Polars has put its defaults there
+    tune_allocator()
     expected = _run_apart(0, hours * 3600).found
     families = Counter(PLANTED[place][0] for place in sorted(expected))
     print(f"In {hours:g} h and alone, {len(expected)} of {len(PLANTED)} are found:", dict(families))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -37,21 +38,48 @@ def best_time(
     return min(times)
 
 
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+
+
 # A child's peak memory starts at its parent's size, so a small parent stands in between.
 _WATCHER = """
-import resource, subprocess, sys, time
+import os, resource, subprocess, sys, time
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1]) or None])
 start = time.perf_counter()
-done = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+done = subprocess.run(sys.argv[3:], stdout=open(sys.argv[2], "wb"))
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
 sys.exit(done.returncode)
 """
 
 
-def run_flowmoth(arguments: Sequence[object]) -> tuple[float, float]:
-    """Run one command with its output discarded. Returns seconds and peak memory in MB."""
-    command = [sys.executable, "-c", _WATCHER, sys.executable, "-m", "flowmoth"]
-    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode:
+def cost_of_flowmoth(
+    arguments: Sequence[object], cores: int = 0, exit_code: int = 0, output: object = os.devnull
+) -> Cost:
+    """Run one command on so many cores or on all."""
+    watcher = [sys.executable, "-c", _WATCHER, cores, output]
+    command = [*watcher, sys.executable, "-m", "flowmoth", *arguments]
+    # Polars leaves its allocator's settings in the environment, and a user's shell has none.
+    clean = {name: value for name, value in os.environ.items() if name != "_RJEM_MALLOC_CONF"}
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=clean)
+    if done.returncode != exit_code:
         raise RuntimeError(done.stderr)
-    seconds, kilobytes = done.stdout.split()
-    return float(seconds), float(kilobytes) / 1024
+    return Cost(*map(float, done.stdout.split()))
+
+
+def run_flowmoth(arguments: Sequence[object]) -> tuple[float, float]:
+    """Seconds and peak memory in MB."""
+    cost = cost_of_flowmoth(arguments)
+    return cost.seconds, cost.megabytes
+
+
+def parsed_by_pandas(log: Path) -> int:
+    """The peer for Zeek's TSV files. Returns the number of records."""
+    import pandas as pd
+
+    with log.open() as file:
+        names = next(line for line in file if line.startswith("#fields")).split()[1:]
+    return len(pd.read_csv(log, sep="\t", names=names, comment="#", na_values="-"))

@@ -1,7 +1,7 @@
 """`train` and `detect` at a usual size and at ten times that: whole commands, one run each.
 
-The table is KDD Cup 99's 10% file, once and ten times over. The logs are those of `incidents`,
-which measures `detect` on them, with labels.
+The table is KDD Cup 99's 10% file, once and ten times over. The logs are simulated, with
+labels; `incidents` measures `detect` on logs.
 """
 
 import gzip

@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
 import polars as pl
 
-from benchmarks.harness import Measurement, best_time
+from benchmarks.harness import Measurement, best_time, parsed_by_pandas
 from flowmoth.pipeline.inputs import open_inputs
 from flowmoth.simulate.network import simulate_pieces
 from flowmoth.simulate.zeek import write_zeek
@@ -38,7 +37,7 @@ def measure(connections: int = 1_000_000) -> Iterator[Measurement]:
         write_zeek(simulate_pieces(0, connections), json, format="json")
         _write_names(pl.concat(simulate_pieces(0, connections)), names)
         _rotate(tsv, folder / "rotated")
-        peer = cpu_time(partial(_parsed_by_pandas, tsv))
+        peer = cpu_time(partial(parsed_by_pandas, tsv))
         for work, read in {
             "Zeek TSV": partial(_records, tsv),
             "Zeek JSON": partial(_records, json),
@@ -68,12 +67,6 @@ def _records(path: Path, exact_order: bool = False) -> int:
 
 def _features(path: Path) -> int:
     return sum(map(len, open_inputs(path).batches()))
-
-
-def _parsed_by_pandas(path: Path) -> pd.DataFrame:
-    with path.open() as file:
-        names = next(line for line in file if line.startswith("#fields")).split()[1:]
-    return pd.read_csv(path, sep="\t", names=names, comment="#", na_values="-")
 
 
 def _write_names(connections: pl.DataFrame, folder: Path) -> None:

@@ -73,7 +73,7 @@ def test_a_call_keeps_its_sizes_within_one_percent():
         )
 
 
-@pytest.mark.parametrize("most_rows", [60, 10**6])
+@pytest.mark.parametrize("most_rows", [60, 400, 10**6])
 def test_any_cut_in_any_order_merges_to_the_same(traffic, most_rows):
     whole = comparable(rolled(traffic)["flows"])
     with RollupStore(most_rows=most_rows) as store:
@@ -83,11 +83,12 @@ def test_any_cut_in_any_order_merges_to_the_same(traffic, most_rows):
             [part["flows"] for part in store.by_source()],
             list(store.by_hour("flows")),
         )
-        assert (len(by_source) > 5) == (most_rows == 60)
+        assert (len(by_source) > 3) == (most_rows < 10**6)
+        assert bool(store.losses) == (most_rows == 60)
         folder = store.segments[0].path.parent
     for parts, apart in ((by_source, ["source"]), (by_hour, ["hour", "target"])):
         assert_frame_equal(comparable(pl.concat(parts)), whole)
-        assert sum(part.n_unique(apart) for part in parts) == whole.n_unique(apart)
+        assert store.losses or sum(one.n_unique(apart) for one in parts) == whole.n_unique(apart)
     assert not folder.exists()
 
 

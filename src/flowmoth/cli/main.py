@@ -89,8 +89,16 @@ def flowmoth(
     """
 
 
+def tune_allocator() -> None:
+    """Before Polars is loaded. It would hand each large buffer back to the system at once, and
+    clearing the pages of the next one took a quarter of the time.
+    """
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "oversize_threshold:0,dirty_decay_ms:2000")
+
+
 def main() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by whoever started the program
             setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115
+    tune_allocator()
     app(prog_name="flowmoth")

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from flowmoth.core.parallel import limit_threads
+
 
 class Format(StrEnum):
     TEXT = "text"
@@ -16,6 +18,8 @@ class Format(StrEnum):
 def _check_jobs(jobs: int | None) -> int | None:
     if jobs == 0:
         raise typer.BadParameter("give a number of threads, or -1 for every core")
+    if jobs is not None:
+        limit_threads(jobs)
     return jobs
 
 

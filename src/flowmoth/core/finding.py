@@ -33,6 +33,8 @@ _COLUMNS: dict[str, Any] = {
     "measures": pl.String,  # as JSON, what the behaviour words its reasons from
     "likeness": pl.Float64,  # the measure by which nameless peers are joined
     "support": pl.String,  # the other families that lifted it over the threshold
+    "raised_by": pl.String,  # once grouped, every detection that found it, one a line
+    "folded": pl.Boolean,  # whether its totals and times are those of many findings
     "log": pl.String,  # whose records it counts: conn, dns, ssh or alert
     "hour": pl.Int32,
     "source": pl.String,
@@ -57,7 +59,8 @@ FINDING_SCHEMA = pl.Schema(_COLUMNS)
 """One finding: a verdict on what one source did to one target's port in one hour."""
 
 NO_FINDINGS = pl.DataFrame(schema=FINDING_SCHEMA)
-_DEFAULTS = {"log": "conn", "unexplained": 1.0, "longest": 0.0, **dict.fromkeys(TOTALS, 0)}
+_DEFAULTS = {"log": "conn", "unexplained": 1.0, "longest": 0.0, "folded": False}
+_DEFAULTS |= dict.fromkeys(TOTALS, 0)
 
 SCORE = (pl.col("confidence") * pl.col("severity")).round(4)
 IS_NOISE = (pl.col("severity") <= NOISE_SEVERITY) & pl.col("direction").is_in(

@@ -1,11 +1,14 @@
 """Spreading work over threads, and independent runs over a cluster. Results keep their order."""
 
 import os
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -25,6 +28,32 @@ def thread_count(n_jobs: int | None) -> int:
         return n_jobs
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, (cores or 1) + 1 + (n_jobs or -1))
+
+
+def frame_threads(n_jobs: int | None = None) -> int:
+    """Threads for work on frames: no more than Polars has, which `limit_threads` may have set."""
+    import polars as pl
+
+    return min(thread_count(n_jobs), pl.thread_pool_size())
+
+
+def limit_threads(n_jobs: int) -> None:
+    """For the whole program. Polars fixes the size of its pool when it is loaded."""
+    if "polars" not in sys.modules:
+        os.environ["POLARS_MAX_THREADS"] = str(thread_count(n_jobs))
+
+
+class shared_property(cached_property[Result]):
+    """A cached property that is computed once, also when several threads ask at the same time."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        values = instance.__dict__
+        with values.setdefault(f"{self.attrname} lock", threading.Lock()):
+            if self.attrname not in values:
+                values[self.attrname] = self.func(instance)
+        return values[self.attrname]
 
 
 def map_threads(
@@ -68,9 +97,7 @@ def map_beside(
 
 def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
     """The same items. Where there is a second core, a thread makes each while the last is used."""
-    import polars as pl
-
-    if min(thread_count(None), pl.thread_pool_size()) == 1:  # as in one of a cluster's workers
+    if frame_threads() == 1:
         yield from items
         return
     with ThreadPoolExecutor(1) as pool:

@@ -1,14 +1,16 @@
 """Running detections over the rollups: each table is built once, each detection scored alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import polars as pl
 
 from flowmoth.core.finding import FINDING_SCHEMA, NO_FINDINGS, SCORE, Behaviours, as_findings
 from flowmoth.core.groups import looked_up
 from flowmoth.core.memory import detached
+from flowmoth.core.parallel import frame_threads, map_threads
 from flowmoth.detections.detection import Detection
 from flowmoth.detections.measures import CONNECTIONS
 from flowmoth.features.names.feeds import Feeds
@@ -21,6 +23,8 @@ from flowmoth.features.subjects.table import Subjects, subject_of
 
 WEAK = 0.3
 """Every finding from this confidence on is kept, since others may bear it out."""
+_FEWEST_ROWS_FOR_THREADS = 20_000
+_MOST_THREADS = 3  # each holds a table of its own
 _FAINTEST = 0.002
 _FAINT_LEADS = 100
 _EXTERNAL = 0.9  # with neither end at home, it is less clear whose problem it is
@@ -37,18 +41,17 @@ def find(
     behaviours: Behaviours,
     feeds: Feeds | None = None,
     most_leads: int = _FAINT_LEADS,
-) -> pl.DataFrame:
-    """The findings (`FINDING_SCHEMA`), with each detection's `most_leads` best faint ones."""
+    n_jobs: int | None = None,
+) -> Iterator[pl.DataFrame]:
+    """Each part's findings, with each detection's `most_leads` best faint ones."""
     readers: defaultdict[str, list[Detection]] = defaultdict(list)
     for detection in detections:
         if detection.table != CONNECTIONS:
             readers[detection.table].append(detection)
-    judge = _Judge(readers, census, behaviours, feeds, most_leads, store.is_one_part)
-    found = list(store.map_sources(judge.sources))
+    judge = _Judge(readers, census, behaviours, feeds, most_leads, store.is_one_part, n_jobs)
+    yield from store.map_sources(judge.sources)
     if not judge.whole:
-        found += store.map_hours(judge.hours, "flows")
-    lowered = pl.when(direction="external").then(_EXTERNAL).otherwise(1)
-    return pl.concat(found, rechunk=True).with_columns(pl.col("severity") * lowered)
+        yield from store.map_hours(judge.hours, "flows")
 
 
 @dataclass(frozen=True)
@@ -62,23 +65,34 @@ class _Judge:
     most_leads: int
     whole: bool
     """Whether one part holds everything, and so serves the tables that go by the hour too."""
+    n_jobs: int | None
 
     def sources(self, rollups: Rollups) -> pl.DataFrame:
         part = Part(rollups, self.census, self.feeds)
-        found = [*self._in(part, by_hour=False), _flagged(part, self.behaviours)]
-        return pl.concat([*found, *(self._in(part, by_hour=True) if self.whole else ())])
+        tables = [name for name in self.readers if self.whole or not TABLES[name].by_hour]
+        return _lowered([*self._in(part, tables), _flagged(part, self.behaviours)])
 
-    def hours(self, parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    def hours(self, parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         earlier: dict[str, pl.DataFrame] = {}
-        found = [pl.DataFrame(schema=FINDING_SCHEMA)]
+        tables = [name for name in self.readers if TABLES[name].by_hour]
         for flows in parts:
-            found += self._in(Part({"flows": flows}, self.census, earlier=earlier), by_hour=True)
-        return pl.concat(found)
+            yield _lowered(self._in(Part({"flows": flows}, self.census, earlier=earlier), tables))
 
-    def _in(self, part: Part, *, by_hour: bool) -> Iterable[pl.DataFrame]:
-        for name, own in self.readers.items():
-            if TABLES[name].by_hour == by_hour and (subjects := TABLES[name].build(part)):
-                yield from (_findings(one, subjects, part, self.most_leads) for one in own)
+    def _in(self, part: Part, tables: list[str]) -> list[pl.DataFrame]:
+        def findings(name: str) -> list[pl.DataFrame]:
+            if not (subjects := TABLES[name].build(part)):
+                return []
+            return [_findings(one, subjects, part, self.most_leads) for one in self.readers[name]]
+
+        is_large = sum(map(len, part.rollups.values())) >= _FEWEST_ROWS_FOR_THREADS
+        threads = min(frame_threads(self.n_jobs), _MOST_THREADS) if is_large else 1
+        return list(chain.from_iterable(map_threads(findings, tables, threads)))
+
+
+def _lowered(found: list[pl.DataFrame]) -> pl.DataFrame:
+    factor = pl.when(direction="external").then(_EXTERNAL).otherwise(1)
+    rows = pl.concat([NO_FINDINGS, *filter(len, found)])
+    return rows.with_columns(pl.col("severity") * factor)
 
 
 def _findings(
@@ -125,6 +139,8 @@ def _findings(
 
 def _flagged(part: Part, behaviours: Behaviours) -> pl.DataFrame:
     """The findings of what was judged a connection at a time."""
+    if part.rollup("alerts").is_empty():
+        return NO_FINDINGS
     severities = pl.DataFrame(
         [(*key, one.severity, one.inbound_severity) for key, one in behaviours.items()],
         {

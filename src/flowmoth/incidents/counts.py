@@ -43,6 +43,7 @@ def count_groups(findings: pl.DataFrame, by: str) -> pl.DataFrame:
         pl.col(*TOTALS).sum(),
         pl.col("start").min(),
         pl.col("end", "longest", "score").max(),
+        pl.col("folded").any(),
         logs=pl.col("log").unique(),
     )
     leading = ranked.group_by(by).agg(
@@ -94,7 +95,8 @@ def _first(
 def _busiest(findings: pl.DataFrame, by: str, name: str) -> pl.DataFrame:
     """Among equals, the first seen comes first."""
     return (
-        findings.group_by(by, _LISTED[name].alias(name))
+        findings.with_columns(_CONNECTIONS * ~pl.col("folded").fill_null(False))
+        .group_by(by, _LISTED[name].alias(name))
         .agg(_CONNECTIONS.sum(), pl.col("start").min())
         .drop_nulls(name)
         .sort(-_CONNECTIONS, "start", name)

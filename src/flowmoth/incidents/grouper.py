@@ -36,6 +36,7 @@ _OF_A_CLAIM = (
     "score",
     "noise",
 )
+_RAISED_BY = pl.coalesce("raised_by", "detection")
 _KEY, _KIND = pl.col("key"), hash_of("detection", "family")
 
 
@@ -47,7 +48,7 @@ def group(findings: pl.DataFrame, behaviours: Behaviours) -> pl.DataFrame:
     """
     rows = findings.with_columns(score=SCORE, noise=IS_NOISE).rechunk()
     # Findings are wide, so which of them stay is settled on a few columns.
-    claims = rows.select(*_OF_A_CLAIM, records=_RECORDS).with_row_index()
+    claims = rows.select(*_OF_A_CLAIM, "raised_by", records=_RECORDS).with_row_index()
     claims = claims.filter(findings["confidence"] >= THRESHOLD)
     claims = _once_in_each_family(_without_yielding(claims, behaviours))
     rows = rows[claims["index"]].with_columns(*claims.select("peer", "raised_by"))
@@ -130,7 +131,7 @@ def _once_in_each_family(rows: pl.DataFrame) -> pl.DataFrame:
     """Of the verdicts on the same records, the one that holds the most of them, and then the
     highest, counts. The others are still named as having raised them.
     """
-    rows = rows.with_columns(same=hash_of("family", "records"), raised_by="detection")
+    rows = rows.with_columns(same=hash_of("family", "records"), raised_by=_RAISED_BY)
     rivals = pl.Series(Groups(rows["same"]).differ(rows["subject"].to_numpy()))
     if not rivals.any():
         return rows
@@ -147,7 +148,7 @@ def _once_in_each_family(rows: pl.DataFrame) -> pl.DataFrame:
     names = pl.col("detection").unique().sort().str.join("\n")
     raisers = contested.filter(several).group_by("same").agg(names)
     best = best.filter(subjects == leading)
-    raised_by = looked_up(best, raisers, "same")["detection"].fill_null(best["detection"])
+    raised_by = looked_up(best, raisers, "same")["detection"].fill_null(best["raised_by"])
     return pl.concat([rows.filter(~rivals), best.with_columns(raised_by=raised_by)])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from flowmoth.core.finding import Behaviour, Behaviours, Reason
 from flowmoth.core.templates import fill
-from flowmoth.core.units import counted, size_text, time_text
+from flowmoth.core.units import AtLeast, counted, size_text, time_text
 
 Counts = Mapping[str, Any]
 """A row of `counts.count_groups`."""
@@ -44,7 +44,7 @@ class Wording:
 
 def _fields(counts: Counts) -> dict[str, Any]:
     """The values of `templates.INCIDENT_FIELDS`."""
-    seconds, sources = counts["end"] - counts["start"], len(counts["sources"])
+    seconds, sources = counts["end"] - counts["start"], _distinct(counts, "sources")
     sent, received = size_text(counts["sent"]), size_text(counts["received"])
     when = f" from {counted(sources, 'source')}" if sources > 1 else ""
     return {
@@ -52,9 +52,9 @@ def _fields(counts: Counts) -> dict[str, Any]:
         "peer": _peer(counts),
         "with_peer": f"{'from' if counts['direction'] == 'inbound' else 'to'} {_peer(counts)}",
         "connections": counts["connections"],
-        "queries": counts["queries"],
-        "domains": len(counts["names"]),
-        **{name: len(counts[name]) for name in ("sources", "targets", "ports")},
+        "queries": _distinct(counts, "queries"),
+        "domains": _distinct(counts, "names"),
+        **{name: _distinct(counts, name) for name in ("sources", "targets", "ports")},
         "service": _service(counts),
         "when": when + (f" in {time_text(seconds)}" if seconds >= 0.001 else ""),
         "sent": sent,
@@ -68,17 +68,24 @@ def _fields(counts: Counts) -> dict[str, Any]:
     }
 
 
+def _distinct(counts: Counts, name: str) -> int:
+    """Folded findings keep their totals, but not all that they were about."""
+    count: int = counts[name] if name == "queries" else len(counts[name])
+    return AtLeast(count) if counts["folded"] and count > 1 else count
+
+
 def _peer(counts: Counts) -> str:
     peers = counts["peers"] or counts["targets"]
     if len(peers) <= 2:
         return " and ".join(peers)
-    return f"{peers[0]} and {len(peers) - 1:,} others"
+    others = AtLeast(len(peers) - 1) if counts["folded"] else len(peers) - 1
+    return f"{peers[0]} and {others:,} others"
 
 
 def _service(counts: Counts) -> str:
     if len(counts["services"]) == len(counts["protocols"]) == 1:
         return f" on port {counts['services'][0]}"
-    ways = [f" on {counted(len(counts['ports']), 'port')}"] if counts["ports"] else []
+    ways = [f" on {counted(_distinct(counts, 'ports'), 'port')}"] if counts["ports"] else []
     if "icmp" in counts["protocols"]:
         ways.append(" by ICMP")
     return " and".join(ways)

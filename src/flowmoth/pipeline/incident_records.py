@@ -26,6 +26,7 @@ class IncidentRecords:
                 f"these inputs have no incident {incident!r}: give the inputs and the options with "
                 "which `detect` found it"
             )
+        self.is_whole = not self._findings["folded"].any()
         self.uids = pl.Series(dtype=pl.String)
         """Of the connections that the records so far belong to."""
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from flowmoth.core.capabilities import CAPABILITIES, Capability
 from flowmoth.core.events import Events
-from flowmoth.core.finding import FINDING_SCHEMA, THRESHOLD
+from flowmoth.core.finding import NO_FINDINGS, THRESHOLD
 from flowmoth.core.parallel import Spread
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
@@ -23,6 +23,7 @@ from flowmoth.features.subjects.channels import all_channels
 from flowmoth.features.subjects.feed_hits import FEED_HITS
 from flowmoth.features.subjects.part import Part
 from flowmoth.incidents.corroboration import corroborated
+from flowmoth.incidents.folding import Findings
 from flowmoth.incidents.grouper import without_hidden
 from flowmoth.incidents.summary import MAX_INCIDENTS
 from flowmoth.pipeline.inputs import Data, Inputs, open_inputs
@@ -83,16 +84,9 @@ class Watch:
         """The `last` judgement of a job also goes into its tally."""
         setup = self.setup
         census = take_census(self.store, setup.site)
-        findings = pl.DataFrame(schema=FINDING_SCHEMA)
+        findings = hidden = NO_FINDINGS
         if census is not None:
-            findings = find(
-                self.store, census, setup.detections, setup.behaviours, setup.feeds, most_leads
-            )
-            if setup.detector is not None and (usual := setup.detector.hours) is not None:
-                from flowmoth.pipeline.unusual_hours import unusual_hours
-
-                findings = pl.concat([findings, unusual_hours(self.store, census, usual, findings)])
-        hidden = findings.clear()
+            findings = self._findings(census, most_leads)
         if setup.ignore is not None:
             hides = setup.ignore.hides(findings)
             hidden = findings.filter(hides)
@@ -103,6 +97,21 @@ class Watch:
         if last:
             self._account(judgement, census, hidden)
         return judgement
+
+    def _findings(self, census: Census, most_leads: int) -> pl.DataFrame:
+        setup, store = self.setup, self.store
+        sought = setup.detections, setup.behaviours, setup.feeds, most_leads, self._n_jobs
+        findings = Findings(setup.behaviours, setup.ignore, self._tally)
+        for some in find(store, census, *sought):
+            findings.add(some)
+        found = findings.gathered()
+        for loss in sorted(store.losses):
+            self._tally.lose(loss)
+        if setup.detector is None or (usual := setup.detector.hours) is None:
+            return found
+        from flowmoth.pipeline.unusual_hours import unusual_hours
+
+        return pl.concat([found, unusual_hours(store, census, usual, found)])
 
     @cached_property
     def _flagger(self) -> "Flagger | None":

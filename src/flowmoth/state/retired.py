@@ -72,6 +72,8 @@ class Retired:
         )
         old = old.with_columns(self.rows["id"])
         unfound = old.filter(~_PRUNED).join(grouped, _RECORDS, "anti", nulls_equal=True)
+        # A folded finding stands for records that it does not name.
+        unfound = unfound.join(grouped.filter("folded"), ["id", "hour"], "anti")
         verdicts = grouped.sort(_OF_A_VERDICT).group_by("id").agg(pl.col(_OF_A_VERDICT).first())
         old = pl.concat([old.filter(_PRUNED), unfound]).drop(_OF_A_VERDICT).join(verdicts, "id")
         return pl.concat([grouped, old.with_columns(subject=pl.lit(0, pl.UInt64))], how="diagonal")

@@ -51,6 +51,10 @@ class Rollup:
         )
 
     def empty(self) -> pl.DataFrame:
+        return self._no_rows
+
+    @cached_property
+    def _no_rows(self) -> pl.DataFrame:
         return pl.DataFrame(schema=self.schema)
 
     def merge(self, rows: pl.DataFrame) -> pl.DataFrame:

@@ -6,21 +6,27 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
 import polars as pl
 
+from flowmoth.core.cuts import BUCKETS, bucket_of, cuts
+from flowmoth.core.groups import hash_of
 from flowmoth.core.memory import detached
+from flowmoth.core.parallel import read_ahead
 from flowmoth.errors import OutputError
 from flowmoth.features.rollups.tables import ROLLUPS, Rollups
 
 MOST_ROWS = 700_000
-"""About the most rows that are held, and that are judged at once."""
-_BUCKETS = 4096
+"""About the most rows that are held, and that are judged at once. A usual part has half."""
 _ROW_GROUP = 16_384
+_BUCKET, _HOUR = pl.col("bucket"), pl.col("hour")
+# Rows are cut by the next key only where one value has too many.
+_SOURCE_KEYS = (_BUCKET, bucket_of("source"), _HOUR, bucket_of("target"), bucket_of("detail"))
+_HOUR_KEYS = (_HOUR, bucket_of("target"), bucket_of("target", "hour"), bucket_of("source", "port"))
+_SPLITS_A_SOURCE, _SPLITS_A_TARGET = 2, 3
+_DETAIL = {"flows": "claimed", "open_flows": "claimed", "alerts": "claimed", "lookups": "name"}
 
 Result = TypeVar("Result")
 Selection = Mapping[str, Sequence[str]] | None
@@ -54,6 +60,8 @@ class RollupStore:
     ) -> None:
         """Without a `folder`, files go to a temporary one once they are needed."""
         self.segments = list(segments)
+        self.losses: set[str] = set()
+        """Says if a source or a target has had to be split over parts."""
         self._folder, self._most_rows = folder, most_rows
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
         self._held: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
@@ -103,7 +111,7 @@ class RollupStore:
             if min(segment.rows_by_hour) * 3600 >= before:
                 self.segments.append(segment)
             elif segment.end >= before:
-                rows = _scan([segment]).filter(kept).drop("bucket").collect()
+                rows = _scan([segment]).filter(kept).drop("bucket", "detail").collect()
                 same = rows.height == segment.rows
                 self.segments.append(segment if same else self.write(segment.table, rows))
         if self._temporary is not None:
@@ -114,27 +122,21 @@ class RollupStore:
         self, work: Callable[[Rollups], Result], columns: Selection = None
     ) -> Iterator[Result]:
         """The work's result for each part of `by_source`. A cluster's store does it elsewhere."""
-        return map(work, self.by_source(columns))
+        parts = self.by_source(columns)
+        return map(work, parts if self.is_one_part else read_ahead(parts))
 
     def map_hours(
-        self, work: Callable[[Iterable[pl.DataFrame]], Result], table: str
-    ) -> Iterator[Result]:
-        """The work's result for each lane of `by_hour`, of which this store has one."""
-        yield work(self.by_hour(table))
+        self, work: Callable[[Iterable[pl.DataFrame]], Iterable[pl.DataFrame]], table: str
+    ) -> Iterator[pl.DataFrame]:
+        """What the work yields for each lane of `by_hour`, of which this store has one."""
+        return iter(work(read_ahead(self.by_hour(table))))
 
     def by_source(self, columns: Selection = None, lane: Lane = (0, 1)) -> Iterator[Rollups]:
         """All the tables, in parts of which each has all the rows of some sources.
 
         With `columns`, only those tables and columns, and a key may have several rows.
         """
-        total = sum(map(self.rows, ROLLUPS))
-        count = 1 if self.is_one_part else min(-(-total // self._most_rows), _BUCKETS)
-        count += -count % lane[1]
-        if count > 1:
-            self.flush()
-        edges = np.linspace(0, _BUCKETS, count + 1).astype(int).tolist()
-        for low, high in list(pairwise(edges))[lane[0] :: lane[1]]:
-            wanted = pl.col("bucket").is_between(low, high, "left")
+        for wanted in self._source_cuts(lane):
             yield {
                 name: self._read(name, self.segments, wanted, columns[name] if columns else None)
                 for name in columns or ROLLUPS
@@ -144,19 +146,47 @@ class RollupStore:
         """One table in order of time, in parts of which each has all of some targets' hours."""
         self.flush()
         segments = [segment for segment in self.segments if segment.table == table]
-        for hours, rows in _runs_of_hours(segments, self._most_rows * lane[1]):
+        own = pl.col("target").hash() % lane[1] == lane[0] if lane[1] > 1 else pl.lit(True)
+        size = self._most_rows // 2
+        for hours, rows in _runs_of_hours(segments, size * lane[1]):
             holding = [s for s in segments if not s.rows_by_hour.keys().isdisjoint(hours)]
-            count = -(-rows // self._most_rows)
-            count += -count % lane[1]
-            for part in range(lane[0], count, lane[1]):
-                wanted = pl.col("hour").is_between(hours[0], hours[-1])
-                wanted &= pl.col("target").hash() % count == part if count > 1 else True
+            wanted = _HOUR.is_between(hours[0], hours[-1]) & own
+            if rows <= size:
                 yield self._read(table, holding, wanted, None)
+                continue
+            for cut in cuts(_scan(holding).filter(wanted), _HOUR_KEYS, size, self._most_rows):
+                if cut.depth >= _SPLITS_A_TARGET:
+                    self._split("a target has over {:,} sources and ports in an hour")
+                yield self._read(table, holding, wanted & cut.wanted, None)
+
+    def _source_cuts(self, lane: Lane) -> Iterator[pl.Expr]:
+        if self.is_one_part and lane[1] == 1:
+            yield pl.lit(True)
+            return
+        self.flush()
+        low, high = (BUCKETS * place // lane[1] for place in (lane[0], lane[0] + 1))
+        own = _BUCKET.is_between(low, high, "left")
+        rows = pl.concat(
+            _scan(files).select("bucket", "source", "hour", "target", "detail").filter(own)
+            for table in ROLLUPS
+            if (files := [segment for segment in self.segments if segment.table == table])
+        )
+        if lane[1] > 1 and rows.select(pl.len()).collect().item() <= 2 * self._most_rows:
+            yield own
+            return
+        for cut in cuts(rows, _SOURCE_KEYS, self._most_rows // 2, self._most_rows):
+            if cut.depth >= _SPLITS_A_SOURCE:
+                self._split("a source has over {:,} hourly rows of peers, ports and names")
+            yield cut.wanted
+
+    def _split(self, cause: str) -> None:
+        effect = "so it was judged in pieces, and something slow or small of it may be missed"
+        self.losses.add(f"{cause.format(self._most_rows)}, {effect}")
 
     def write(self, table: str, rows: pl.DataFrame) -> Segment:
         """A new file in the store's folder, in order of a hash of the source that never changes."""
         sources = rows["source"].unique()
-        buckets = [zlib.crc32(source.encode()) % _BUCKETS for source in sources]
+        buckets = [zlib.crc32(source.encode()) % BUCKETS for source in sources]
         bucket = pl.col("source").replace_strict(sources, buckets, return_dtype=pl.UInt16)
         try:
             path = self._place() / f"{table}-{secrets.token_hex(8)}.parquet"
@@ -204,7 +234,9 @@ def _compact(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _scan(segments: Sequence[Segment]) -> pl.LazyFrame:
-    return pl.scan_parquet([segment.path for segment in segments], glob=False)
+    """With the `detail` that tells apart one source's rows for one target and hour."""
+    rows = pl.scan_parquet([segment.path for segment in segments], glob=False)
+    return rows.with_columns(detail=hash_of("port", _DETAIL.get(segments[0].table, "proto")))
 
 
 def _runs_of_hours(segments: Sequence[Segment], most_rows: int) -> Iterator[tuple[list[int], int]]:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from flowmoth.core.groups import hash_of, looked_up, merged_by
+from flowmoth.core.memory import detached
 from flowmoth.core.site import Site
 from flowmoth.features.names.answers import answers_in, first_names
 from flowmoth.features.names.domains import LOCAL, describe_names
@@ -26,6 +27,7 @@ _COLUMNS = dict.fromkeys(ROLLUPS, _ENDS) | {
     "flows": (*_ENDS, "port", "claimed", "empty", "bulk"),
     "lookups": (*_ENDS, "name", "addresses"),
 }
+_MOST_COUNTED = 1_000_000
 _FIRST = pl.col("start").min()
 
 
@@ -74,8 +76,8 @@ def take_census(store: RollupStore, site: Site) -> Census | None:
     for counted in store.map_sources(partial(_count, site=site), _COLUMNS):
         for name, counts in counted.items():
             parts[name].append(counts)
-            if len(parts[name]) > 8:
-                parts[name] = [_JOIN[name](pl.concat(parts[name]))]
+            if len(parts[name]) > 8 or sum(map(len, parts[name])) > 2 * _MOST_COUNTED:
+                parts[name] = [_commonest(_JOIN[name](pl.concat(parts[name])))]
     whole = {name: _JOIN[name](pl.concat(frames)) for name, frames in parts.items()}
     hours = whole.pop("hours").sort("hour")
     if hours.is_empty():
@@ -87,6 +89,14 @@ def take_census(store: RollupStore, site: Site) -> Census | None:
     if assumed:
         site = replace(site, home=(*site.home_ranges, assumed))
     return Census(site, assumed, (start, end), since, **whole)
+
+
+def _commonest(counts: pl.DataFrame) -> pl.DataFrame:
+    """A scan or a forged flood brings millions of addresses. One that is left out seems rare."""
+    weights = [name for name in ("hosts", "connections") if name in counts]
+    if weights and counts.height > _MOST_COUNTED:
+        counts = counts.top_k(_MOST_COUNTED, by=weights)
+    return detached(counts)
 
 
 _SPAN = (_FIRST, pl.col("end").max(), pl.col("connections").sum())

@@ -90,6 +90,7 @@ def _hour_before(rows: pl.DataFrame, part: Part) -> pl.DataFrame:
     """Each service's connections in the hour `before`, which an earlier part may have held."""
     totals = rows.group_by(pl.col("hour") + 1, *_SERVICE).agg(before=_CONNECTIONS.sum())
     known = pl.concat([part.earlier.get("loads", totals.clear()), totals])
+    known = known.group_by("hour", *_SERVICE).sum()  # a huge target's hour comes in pieces
     part.earlier["loads"] = known.filter(pl.col("hour") >= pl.col("hour").max() - 1)
     return known
 

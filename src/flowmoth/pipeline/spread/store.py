@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -70,18 +71,19 @@ class SpreadStore(RollupStore):
         read = partial(self._as_files().by_source, columns)
         if not self.is_shared:
             return self._cluster.map(work, _all_parts(read, lanes))
-        return self._by_lane(partial(_of_only_part, work), read, lanes)
+        return self._by_lane(partial(map, work), read, lanes)
 
     def map_hours(
-        self, work: Callable[[Iterable[pl.DataFrame]], Result], table: str
-    ) -> Iterator[Result]:
+        self, work: Callable[[Iterable[pl.DataFrame]], Iterable[pl.DataFrame]], table: str
+    ) -> Iterator[pl.DataFrame]:
         """Each lane scans every file, so there are no more lanes than threads."""
         read, needed = partial(self._as_files().by_hour, table), self._lanes(self.rows(table))
         if self.is_shared:
             return self._by_lane(work, read, min(needed, self._cluster.threads()))
         if needed > self._cluster.threads():  # A lane would be too large to send.
             return super().map_hours(work, table)
-        return self._cluster.map(work, (list(read(lane=(at, needed))) for at in range(needed)))
+        lanes = (list(read(lane=(at, needed))) for at in range(needed))
+        return chain.from_iterable(self._cluster.map(partial(_listed, work), lanes))
 
     def _by_lane(self, work: Callable[[Any], Any], read: _Reader, count: int) -> Iterator[Any]:
         lanes = [(place, count) for place in range(count)]
@@ -89,7 +91,7 @@ class SpreadStore(RollupStore):
         for lane, done in zip(lanes, self._cluster.map(task, lanes), strict=True):
             if done is None:  # A worker that joined late may not have the folder.
                 done = work(read(lane=lane))
-            yield pl.read_ipc(done) if isinstance(done, Path) else done
+            yield from (pl.read_ipc(one) if isinstance(one, Path) else one for one in done)
 
     def _lanes(self, rows: int) -> int:
         """So many that each is one part, and that the threads finish together."""
@@ -107,9 +109,8 @@ def _all_parts(read: _Reader, lanes: int) -> Iterator[Any]:
     return (part for place in range(lanes) for part in read(lane=(place, lanes)))
 
 
-def _of_only_part(work: Callable[[Rollups], Result], parts: Iterable[Rollups]) -> Result:
-    (part,) = parts
-    return work(part)
+def _listed(work: Callable[[Any], Iterable[Any]], parts: Any) -> list[Any]:
+    return list(work(parts))
 
 
 def _on_lane(folder: Path, work: Callable[[Any], Any], read: _Reader, lane: Lane) -> Any:
@@ -117,4 +118,4 @@ def _on_lane(folder: Path, work: Callable[[Any], Any], read: _Reader, lane: Lane
     if not can_use(folder):
         return None
     done = work(read(lane=lane))
-    return write_frame(done, folder) if isinstance(done, pl.DataFrame) else done
+    return [write_frame(one, folder) if isinstance(one, pl.DataFrame) else one for one in done]

@@ -1,0 +1,48 @@
+"""Cutting rows that lie in files into parts that fit in memory."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from flowmoth.core.groups import hash_of
+
+BUCKETS = 4096
+
+
+class Cut(NamedTuple):
+    wanted: pl.Expr
+    depth: int
+    """The place of the last key that it took."""
+
+
+def bucket_of(*columns: str | pl.Expr) -> pl.Expr:
+    """By the hash's high bits, so that it is independent of a remainder of the same hash."""
+    return hash_of(*columns) // (2**64 // BUCKETS)
+
+
+def cuts(
+    rows: pl.LazyFrame, keys: Sequence[pl.Expr], size: int, most: int, depth: int = 0
+) -> Iterator[Cut]:
+    """Ranges of the first key, in order, of up to `size` rows. A value that has more stands alone,
+    and one with over `most` is cut by the next key. Keys are integers with few values.
+    """
+    key = keys[depth]
+    counts = rows.group_by(key.alias("key")).len().sort("key").collect(engine="streaming")
+    for first, last, count in _runs(counts, size):
+        wanted = key.is_between(first, last)
+        if count <= most or depth + 1 == len(keys):
+            yield Cut(wanted, depth)
+            continue
+        for finer in cuts(rows.filter(wanted), keys, size, most, depth + 1):
+            yield Cut(wanted & finer.wanted, finer.depth)
+
+
+def _runs(counts: pl.DataFrame, size: int) -> list[tuple[int, int, int]]:
+    runs: list[tuple[int, int, int]] = []
+    for value, count in counts.iter_rows():
+        if runs and runs[-1][2] + count <= size:
+            runs[-1] = (runs[-1][0], value, runs[-1][2] + count)
+        else:
+            runs.append((value, value, count))
+    return runs
