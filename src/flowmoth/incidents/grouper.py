@@ -132,12 +132,12 @@ def _once_in_each_family(rows: pl.DataFrame) -> pl.DataFrame:
     highest, counts. The others are still named as having raised them.
     """
     rows = rows.with_columns(same=hash_of("family", "records"), raised_by=_RAISED_BY)
-    rivals = pl.Series(Groups(rows["same"]).differ(rows["subject"].to_numpy()))
+    rivals = pl.Series(Groups(rows["same"]).differ(rows["subject"].hash().to_numpy()))
     if not rivals.any():
         return rows
     contested = rows.filter(rivals)
     same, merit = Groups(contested["same"]), _merit(contested)
-    subjects = contested["subject"].to_numpy()
+    subjects = contested["subject"].hash().to_numpy()
     leading = same.spread(
         np.maximum, np.where(merit == same.spread(np.maximum, merit), subjects, 0)
     )
