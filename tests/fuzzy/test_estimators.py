@@ -40,6 +40,16 @@ def test_balancing_finds_more_of_a_rare_class():
     assert plain.predict_proba(X)[:, 1].mean() == pytest.approx(0.03, abs=0.015)
 
 
+@pytest.mark.parametrize("n_rules", [2, 3, None])
+def test_a_rare_class_without_conditions_does_not_win_where_other_rules_end(n_rules):
+    y = np.arange(1000) < 30
+    X = np.random.default_rng(0).normal(1.5 * y)[:, None]
+    model = TSKClassifier(n_rules, balance=0, random_state=0).fit(X, y)
+    assert model.score(X, y) > 0.96
+    bare = [rule.then for rule in model.rule_base_.rules if not rule.conditions]
+    assert sorted(bare) == ["False", "True"]
+
+
 def test_the_papers_single_number_invents_a_class_between_two_others():
     X, y = np.array([[0], [1], [9], [10], [19], [20]]), np.array([1, 1, 3, 3, 2, 2])
     number, shares = (

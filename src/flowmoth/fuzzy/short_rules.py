@@ -57,6 +57,12 @@ def grow_rules(
         cost=1.0,
     ).with_best_cost(binned, rng, n_jobs)
     grown = _for_every_class(grower.grow(binned), grower, binned)
+    if without_rule := set(range(len(names))) - {rule.then for rule in grown}:
+        # Alone without conditions, a rare class would win wherever the other rules end.
+        commonest = int(np.argmax(shares))
+        with_fallback = np.union1d(with_fallback, [commonest, *without_rule])
+        if len(grown) + len(with_fallback) > most:
+            del grown[max(at for at, rule in enumerate(grown) if rule.then == commonest)]
     grown += [CrispRule({}, then, float(shares[then])) for then in with_fallback]
     rules = [rule.softened(str(at), binnings, names, 0.0) for at, rule in enumerate(grown)]
     return heaviest_first(
@@ -81,7 +87,7 @@ def _no_veto(condition: Condition) -> Condition:
 def _for_every_class(
     grown: list[CrispRule], grower: Grower, examples: BinnedExamples
 ) -> list[CrispRule]:
-    """A class without a rule would have no probability, so it takes the place of a late rule."""
+    """A class without a rule takes the place of a late one, if some conditions suit it."""
     kept, votes = list[CrispRule](), Votes(examples, grower.questions, grower.background)
     lacking = set(range(grower.n_classes))
     for rule in grown:
@@ -91,8 +97,8 @@ def _for_every_class(
             lacking.discard(rule.then)
     for then in sorted(lacking):
         rule = votes.best_rule(then, grower.most_inputs, cost=0.1)[1]
-        finds_any = then in examples.classes[rows_inside(rule.box, examples.bins)]
-        kept.append(rule if finds_any else CrispRule({}, then, float(grower.background[then])))
+        if rule.box and then in examples.classes[rows_inside(rule.box, examples.bins)]:
+            kept.append(rule)
     return kept
 
 

@@ -136,7 +136,7 @@ def _outer_folds(classes: np.ndarray, ties: Ties, settings: Settings) -> np.ndar
 
 def _check(names: np.ndarray, counts: np.ndarray, settings: Settings, tally: Tally) -> None:
     if len(names) < 2:
-        advice = _UNLABELLED_ADVICE if tally.counts["skipped"]["unlabelled rows"] else ""
+        advice = _UNLABELLED_ADVICE if tally.total("skipped") else ""
         raise InputError(
             f"every row has the class {names[0]!r}: selection needs two or more{advice}"
         )
