@@ -1,5 +1,6 @@
 """The `flowmoth` program. Commands import their workflows when run, so that help is instant."""
 
+import gc
 import os
 import sys
 from typing import Annotated, Any
@@ -101,4 +102,5 @@ def main() -> None:
         if getattr(sys, name) is None:  # closed by whoever started the program
             setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115
     tune_allocator()
+    gc.set_threshold(100_000)  # imports and lists of names make many objects, and no garbage
     app(prog_name="flowmoth")

@@ -61,6 +61,8 @@ def merged_by(rows: pl.DataFrame, key: Sequence[str], **functions: np.ufunc) -> 
 
 def looked_up(rows: pl.DataFrame, table: pl.DataFrame, *key: str) -> pl.DataFrame:
     """The table's other columns for each row, or null. Unlike a join, it copies none of theirs."""
+    if table.is_empty():
+        return table.drop(key).clear(rows.height)
     places = table.select(key=hash_of(*key)).with_row_index()
     found = rows.select(key=hash_of(*key)).join(places, "key", "left", maintain_order="left")
     return table.drop(key)[found["index"]]

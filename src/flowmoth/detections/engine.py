@@ -31,7 +31,8 @@ _EXTERNAL = 0.9  # with neither end at home, it is less clear whose problem it i
 CONFIDENCE_DIGITS = 6
 _OF_EVIDENCE = {*FINDING_SCHEMA, "proxied", "source_home", "target_home"}
 _LONG_TEXTS = ("source", "target", "claimed", "query", "name", "peer", "uid", "service")
-"""Those that may point into a part's memory."""
+"""Those that would keep a whole part's memory alive. Many findings soon go to a file."""
+_FEW_FINDINGS = 40_000
 
 
 def find(
@@ -125,10 +126,10 @@ def _findings(
     rows = rows.filter(pl.col("subject").is_in(verdicts["subject"].implode()))
     if rows.height and "peer" not in rows:
         rows = part.named(rows, by_anyones_answers=table.by_hour)
-    texts = detached(rows.select(name for name in _LONG_TEXTS if name in rows))
+    if rows.height < _FEW_FINDINGS:
+        rows = rows.with_columns(detached(rows.select(one for one in _LONG_TEXTS if one in rows)))
     return as_findings(
         rows.with_columns(
-            *texts,
             *looked_up(rows, verdicts, "subject"),
             pl.col("subject").hash() ^ pl.lit(detection.name).hash(),
             detection=pl.lit(detection.name),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from flowmoth.core.cuts import bucket_of, cuts
+from flowmoth.core.cuts import BUCKETS, bucket_of, cuts
 from flowmoth.core.finding import (
     FINDING_SCHEMA,
     IS_NOISE,
@@ -28,6 +28,8 @@ MOST_FINDINGS = 600_000
 """Up to this many are kept as they are."""
 _WHOLE_AT_FIRST, _WHOLE_AT_LAST = 200, 8
 _ROW_GROUP = 16_384
+_BUCKETS = {"bucket": bucket_of("source"), "finer": bucket_of("target", "query")}
+"""Stored, and in order, so that a part reads only its own stretch of each file."""
 _TEXTS = ("source", "target", "claimed", "query", "name", "peer", "uid", "service")
 _MERGED = dict.fromkeys(TOTALS, np.add) | {
     "start": np.minimum,
@@ -71,7 +73,9 @@ class Findings:
         rows, self._held = pl.concat([NO_FINDINGS, *self._held]), []
         for some in rows.iter_slices(MOST_FINDINGS // 2):
             self._files.append(Path(self._folder.name, f"{len(self._files)}.parquet"))
-            ordered = some.with_columns(bucket=bucket_of("source")).sort("bucket")
+            ordered = some.with_columns(**_BUCKETS).sort(
+                pl.col("bucket") * BUCKETS + pl.col("finer")
+            )
             try:
                 ordered.write_parquet(self._files[-1], compression="lz4", row_group_size=_ROW_GROUP)
             except (OSError, pl.exceptions.ComputeError) as error:
@@ -80,10 +84,10 @@ class Findings:
 
     def _folded_parts(self) -> Iterator[pl.DataFrame]:
         rows, size = pl.scan_parquet(self._files, glob=False), MOST_FINDINGS // 2
-        keys = (pl.col("bucket"), bucket_of("target", "query"), bucket_of("hour", "port"))
+        keys = (*map(pl.col, _BUCKETS), bucket_of("hour", "port"))
         parts = list(cuts(rows, keys, size, size))
         for part in parts:
-            findings = rows.filter(part.wanted).drop("bucket").collect()
+            findings = rows.filter(part.wanted).drop(_BUCKETS).collect()
             yield self._folded(findings, MOST_FINDINGS // 6 // len(parts), _WHOLE_AT_FIRST)
 
     def _folded(self, findings: pl.DataFrame, room: int, whole: int) -> pl.DataFrame:

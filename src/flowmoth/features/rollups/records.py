@@ -100,8 +100,10 @@ def roll_up(events: Events) -> Rollups:
 
 def roll_up_connections(table: Rollup, connections: pl.DataFrame) -> pl.DataFrame:
     """They have `claimed`, `proxied` and whatever else the table needs beyond their record."""
-    judged = connections.lazy().with_columns(
-        failed=FAILED, sent=_bytes("orig"), received=_bytes("resp")
+    judged = (
+        connections.rechunk()
+        .lazy()
+        .with_columns(failed=FAILED, sent=_bytes("orig"), received=_bytes("resp"))
     )
     return table.merge(_rows_of_one(table, judged, _OF_A_CONNECTION))
 
