@@ -19,6 +19,7 @@ from flowmoth.core.finding import (
 )
 from flowmoth.core.groups import Groups, hash_of, merged_by, order_within
 from flowmoth.core.memory import detached
+from flowmoth.core.parallel import read_ahead
 from flowmoth.core.tally import Tally
 from flowmoth.errors import OutputError
 from flowmoth.incidents.grouper import group, without_hidden
@@ -86,8 +87,8 @@ class Findings:
         rows, size = pl.scan_parquet(self._files, glob=False), MOST_FINDINGS // 2
         keys = (*map(pl.col, _BUCKETS), bucket_of("hour", "port"))
         parts = list(cuts(rows, keys, size, size))
-        for part in parts:
-            findings = rows.filter(part.wanted).drop(_BUCKETS).collect()
+        read = (rows.filter(part.wanted).drop(_BUCKETS).collect() for part in parts)
+        for findings in read_ahead(read):
             yield self._folded(findings, MOST_FINDINGS // 6 // len(parts), _WHOLE_AT_FIRST)
 
     def _folded(self, findings: pl.DataFrame, room: int, whole: int) -> pl.DataFrame:
