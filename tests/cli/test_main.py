@@ -22,6 +22,10 @@ def test_version(flowmoth):
     assert flowmoth("--version").stdout == f"flowmoth {__version__}\n"
 
 
+def test_no_commands_summary_is_cut_short(flowmoth):
+    assert "..." not in flowmoth("--help", terminal_width=78).stdout.split("Commands:")[1]
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_has_examples_that_parse(flowmoth, name):
     examples = re.findall(rf"flowmoth {name}\b([^&|>#\n]*)", flowmoth(name, "--help").stdout)[1:]

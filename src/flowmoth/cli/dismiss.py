@@ -26,7 +26,7 @@ def dismiss(
     site: Annotated[Path | None, site_options.site_option(["state"])] = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Silence an incident's behaviour, for its host toward its peer only.
+    """Silence one behaviour of one host toward one peer.
 
     \b
     Examples:

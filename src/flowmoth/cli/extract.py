@@ -46,7 +46,7 @@ def extract(
     site: Annotated[Path | None, site_options.site_option([*site_options.JUDGING, "model"])] = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Write connections with their window features, or another log, as a table.
+    """Write connections, another log or an incident to a file.
 
     \b
     Examples:

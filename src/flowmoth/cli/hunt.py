@@ -25,7 +25,7 @@ def hunt(
     output_format: options.OutputFormat = options.Format.TEXT,
     quiet: options.Quiet = False,
 ) -> None:
-    """List the best leads of each kind, also those too weak for an incident.
+    """List the best leads, also those too weak for an incident.
 
     \b
     Examples:

@@ -32,7 +32,7 @@ def incidents(
     ] = "text",
     quiet: options.Quiet = False,
 ) -> None:
-    """List the incidents that a state holds, also while its service runs.
+    """List a state's incidents, also while its service runs.
 
     \b
     Examples:

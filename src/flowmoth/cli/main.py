@@ -87,6 +87,7 @@ def flowmoth(
       flowmoth demo
       flowmoth detect capture.pcap --report incidents.html
       flowmoth train labelled.csv -o site.model
+      flowmoth evaluate test.csv --model site.model
     """
 
 

@@ -54,7 +54,7 @@ ModelOrRules = Annotated[
         "--model",
         "-m",
         metavar="MODEL",
-        help="A model file that train wrote. Without one, the built-in rules judge traffic.",
+        help="A model that train wrote, or for a table a rule file. Traffic needs none.",
     ),
 ]
 ModelOutput = Annotated[

@@ -62,7 +62,9 @@ def _sentences(host: str, incidents: Sequence[Incident]) -> Iterator[str]:
     if deeds:
         *leading, last = deeds
         told_next = f"{', '.join(leading)}{', and ' if leading else ''}{last}"
-        yield f"It then {told_next}.".replace("It then was ", "It was then ", 1)
+        # The untold incidents may have come before the first that is told.
+        word = "also" if untold and not leading else "then"
+        yield f"It {word} {told_next}.".replace("It then was ", "It was then ", 1)
     end = max(one.end for one in incidents)
     if end - first.start < 60:
         yield "It was over within a minute."

@@ -1,6 +1,19 @@
 """The search kernels. They check nothing: `index.py` and `vote.py` are their only doors.
 
 They share one file because Numba's cache would miss an edit to a helper in another.
+
+Every shortcut is exact:
+
+- The distance to a box bounds the distance to its rows under any weights.
+- Copies of a row are merged. There are more under a mask, so each set of columns gets its own tree.
+- Queries are sorted, so that on a large tree each finds its blocks in the cache.
+- A walk that visits over an eighth of a large tree gives up, and up to 64 queries then share one
+  scan of the leaves.
+- A validation row remembers a radius that holds a majority of its own class. If few rows of other
+  classes lie inside it under new weights, its vote is safe and is not counted.
+- The hardest rows come first, and scoring ends once the optimiser would discard the candidate.
+
+On traffic a query measures 7 to 25 blocks, and fetching one takes as long as its arithmetic.
 """
 
 from typing import NamedTuple

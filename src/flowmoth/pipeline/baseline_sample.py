@@ -59,7 +59,7 @@ def hold_traffic(
         judgement = watch.judge()
         named = judgement.grouped.filter(log="conn")
         count = int(named["connections"].sum())
-        tally.add("skipped", "connections that the built-in rules name", count)
+        tally.add("skipped", "connections that the detections name", count)
         held = sample.held(census.site, without=named)
         if read_hours is None:
             return held, None
@@ -106,7 +106,7 @@ class ConnectionSample:
             keys = without.select(pl.struct(*RECORD_KEY)).to_series().implode()
             clean = clean.filter(~pl.col("key").is_in(keys))
         if clean.is_empty():
-            raise InputError("the labels or the built-in rules call all of this traffic an attack")
+            raise InputError("the labels or the detections call all of this traffic an attack")
         features, connections = (clean[name].struct.unnest() for name in ("features", "connection"))
         days = float(rows["seconds"].sum()) / DAY
         return HeldTraffic(features, connections, days, self.rows_read, site)

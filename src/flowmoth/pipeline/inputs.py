@@ -213,7 +213,7 @@ def _wanted(supplied: FeatureSpec, options: ReadOptions) -> FeatureSpec:
     """The model's features, or else all that are supplied and not dropped."""
     if options.spec is not None:
         options.spec.match(supplied.names)
-        # The built-in rules run beside a model of traffic, and need the features that it does not.
+        # The detections run beside a model of traffic, and need the features that it does not.
         return supplied if supplied.kind == "traffic" else options.spec
     by_key = {name_key(name): name for name in supplied.names}
     for name in options.drop:

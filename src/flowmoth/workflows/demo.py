@@ -1,4 +1,4 @@
-"""The demo: a simulated capture judged by the built-in rules, and a model learned from labels."""
+"""The demo: a simulated capture judged by the detections, and a model learned from labels."""
 
 import tempfile
 from collections.abc import Iterator

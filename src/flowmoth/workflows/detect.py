@@ -143,7 +143,7 @@ def stream_detections(
         return Results("traffic", False, lambda: judged().incidents, lambda: judged().overview())
     if detector is None:
         raise InputError(
-            "the input is a table, and the built-in rules need a capture or a connection log; "
+            "the input is a table, and the detections need a capture or a connection log; "
             "give a --model from `flowmoth train`"
         )
     if given := [name for name, value in (options | {"state": state}).items() if value]:

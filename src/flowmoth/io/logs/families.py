@@ -11,7 +11,7 @@ from flowmoth.io.logs.cells import Cells
 
 LABEL_FIELDS = ("label", "detailed_label", "detailedlabel", "family")
 
-# The first match counts. Where a built-in rule names the behaviour, the family has its name.
+# The first match counts. Where a detection names the behaviour, the family has its name.
 _FAMILIES = {
     family: re.compile(pattern, re.IGNORECASE)
     for family, pattern in {
