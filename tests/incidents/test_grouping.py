@@ -121,7 +121,7 @@ def test_a_story_tells_a_hosts_incidents_in_order_and_kinds_outrank_size():
 def test_a_story_does_not_put_untold_incidents_after_the_told_one():
     blocked = connections(timer(60, 40), DESK, "192.0.2.9", conn_state="S0", orig_bytes=0)
     (story,) = judge(blocked, connections(1200 + timer(60, 40))).overview().stories
-    assert "It also had 1 more incident." in story.summary
+    assert "It also had one more incident." in story.summary
 
 
 def test_noise_from_outside_is_in_no_story():
