@@ -214,6 +214,25 @@ def test_a_span_too_large_to_send_back_is_read_here(office, tmp_path, monkeypatc
     assert not cluster.given("read_span")
 
 
+def test_a_limit_that_a_worker_passes_makes_the_result_partial(office, tmp_path, monkeypatch):
+    sweep = office.conn[:900].with_columns(
+        **{"id.orig_h": pl.lit("10.0.0.9"), "id.resp_p": pl.int_range(900, dtype=pl.Int32)}
+    )
+    write_zeek(sweep, log := tmp_path / "conn.log")
+    monkeypatch.setattr(store, "MOST_ROWS", 400)
+    _, tally, *_ = detected(log, Elsewhere())
+    assert "judged in pieces" in tally["losses"][0]
+
+
+def test_a_worker_that_joined_without_the_folder_costs_nothing(office, tmp_path, monkeypatch):
+    write_zeek(office.conn[:600], log := tmp_path / "conn.log")
+    monkeypatch.setattr(store, "FEWEST_ROWS", 10)
+    monkeypatch.setattr(store.SpreadStore, "is_shared", True)
+    monkeypatch.setattr(store, "can_use", unusable)
+    assert detected(log, cluster := Elsewhere()) == detected(log)
+    assert cluster.given("_on_lane")
+
+
 def test_a_baseline_scores_on_the_workers_and_warns_of_drift(office, tmp_path):
     clean = simulate_connections(1, 1, (), hosts=4, start=START - 86400)
     baseline = flowmoth.train(clean, assume_normal=True, false_alarm_rate=0.02, n_jobs=1)

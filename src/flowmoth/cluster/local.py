@@ -63,8 +63,8 @@ def local_cluster(n_jobs: int | None) -> Iterator[Any]:
     with ExitStack() as stack:
         # Workers import from their scratch folder, which by default lies in one that all share.
         scratch = tempfile.TemporaryDirectory(prefix="flowmoth-", ignore_cleanup_errors=True)
-        nanny["local_directory"] = stack.enter_context(scratch)
-        stack.enter_context(dask.config.set(_CONFIG))
+        private = {"temporary-directory": stack.enter_context(scratch)}
+        stack.enter_context(dask.config.set(_CONFIG | private))
         # Dask sets OMP_NUM_THREADS and others in this process, whenever it starts a worker.
         stack.enter_context(_environment_kept())
         with _environment_kept():

@@ -58,6 +58,11 @@ class SpreadStore(RollupStore):
     def is_shared(self) -> bool:
         return all(self._cluster.map(can_use, [self.folder] * self._cluster.threads()))
 
+    @cached_property
+    def _threads(self) -> int:
+        """Asked once, since `is_one_part` must not change when a worker joins."""
+        return self._cluster.threads()
+
     @property
     def is_one_part(self) -> bool:
         return self._lanes(sum(map(self.rows, ROLLUPS))) == 1
@@ -79,30 +84,35 @@ class SpreadStore(RollupStore):
         """Each lane scans every file, so there are no more lanes than threads."""
         read, needed = partial(self._as_files().by_hour, table), self._lanes(self.rows(table))
         if self.is_shared:
-            return self._by_lane(work, read, min(needed, self._cluster.threads()))
-        if needed > self._cluster.threads():  # A lane would be too large to send.
+            return self._by_lane(work, read, min(needed, self._threads))
+        if needed > self._threads:  # A lane would be too large to send.
             return super().map_hours(work, table)
         lanes = (list(read(lane=(at, needed))) for at in range(needed))
         return chain.from_iterable(self._cluster.map(partial(_listed, work), lanes))
 
     def _by_lane(self, work: Callable[[Any], Any], read: _Reader, count: int) -> Iterator[Any]:
         lanes = [(place, count) for place in range(count)]
-        task = partial(_on_lane, self.folder, work, read)
+        task = partial(_on_lane, self.folder, work, read, self.losses)
         for lane, done in zip(lanes, self._cluster.map(task, lanes), strict=True):
             if done is None:  # A worker that joined late may not have the folder.
-                done = work(read(lane=lane))
-            yield from (pl.read_ipc(one) if isinstance(one, Path) else one for one in done)
+                yield from work(read(lane=lane))
+                continue
+            results, losses = done
+            self.losses |= losses
+            yield from (pl.read_ipc(one) if isinstance(one, Path) else one for one in results)
 
     def _lanes(self, rows: int) -> int:
         """So many that each is one part, and that the threads finish together."""
-        threads = self._cluster.threads()
+        threads = self._threads
         if rows <= threads * MOST_ROWS:
             return max(min(threads, rows // FEWEST_ROWS), math.ceil(rows / MOST_ROWS), 1)
         return threads * math.ceil(rows / MOST_ROWS / threads)
 
     def _as_files(self) -> RollupStore:
         self.flush()
-        return RollupStore(self.folder, self.segments)
+        files = RollupStore(self.folder, self.segments, MOST_ROWS)
+        files.losses = self.losses
+        return files
 
 
 def _all_parts(read: _Reader, lanes: int) -> Iterator[Any]:
@@ -113,9 +123,12 @@ def _listed(work: Callable[[Any], Iterable[Any]], parts: Any) -> list[Any]:
     return list(work(parts))
 
 
-def _on_lane(folder: Path, work: Callable[[Any], Any], read: _Reader, lane: Lane) -> Any:
-    """Findings return as a file, which costs far less than a message."""
+def _on_lane(
+    folder: Path, work: Callable[[Any], Any], read: _Reader, losses: set[str], lane: Lane
+) -> tuple[list[Any], set[str]] | None:
+    """Findings return as files, which cost far less than messages. `read` adds to `losses`."""
     if not can_use(folder):
         return None
     done = work(read(lane=lane))
-    return [write_frame(one, folder) if isinstance(one, pl.DataFrame) else one for one in done]
+    results = [write_frame(one, folder) if isinstance(one, pl.DataFrame) else one for one in done]
+    return results, losses
