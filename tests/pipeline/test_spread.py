@@ -16,6 +16,7 @@ from flowmoth.core.events import Events, record_times
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.features.rollups.store import RollupStore
+from flowmoth.incidents import folding
 from flowmoth.pipeline.spread import judging, reading, store
 from flowmoth.pipeline.watch import Watch
 from flowmoth.simulate.attacks import ATTACKS
@@ -212,6 +213,15 @@ def test_a_span_too_large_to_send_back_is_read_here(office, tmp_path, monkeypatc
     monkeypatch.setattr(judging, "MOST_CARRIED_BYTES", 0)
     assert rolled_up(tmp_path, cluster := Elsewhere()) == rolled_up(tmp_path)
     assert not cluster.given("read_span")
+
+
+@pytest.mark.usefixtures("small_parts")
+def test_findings_are_folded_alike(office, tmp_path, monkeypatch):
+    rotate(Events(conn=office.conn), tmp_path)
+    whole = detected(tmp_path)[0].incidents
+    monkeypatch.setattr(folding, "MOST_FINDINGS", 1500)
+    folded = detected(tmp_path)[0].incidents
+    assert detected(tmp_path, Elsewhere())[0].incidents == folded != whole
 
 
 def test_a_limit_that_a_worker_passes_makes_the_result_partial(office, tmp_path, monkeypatch):

@@ -38,6 +38,8 @@ _MERGED = dict.fromkeys(TOTALS, np.add) | {
     "longest": np.maximum,
 }
 _IS_STRONG = pl.col("confidence") >= THRESHOLD
+_ONE_ORDER = hash_of("detection", "source", "target", "port", "ts", "id.orig_p", "query", "end")
+"""So that the same rows are kept, in whichever parts they came."""
 
 
 class Findings:
@@ -45,7 +47,16 @@ class Findings:
     must meet before it can be added to a total.
     """
 
-    def __init__(self, behaviours: Behaviours, ignore: IgnoreList | None, tally: Tally) -> None:
+    def __init__(
+        self,
+        behaviours: Behaviours,
+        ignore: IgnoreList | None,
+        tally: Tally,
+        *,
+        faint: bool = False,
+    ) -> None:
+        """Findings that are too `faint` to be in any incident go to files sooner."""
+        self._faint = faint
         self._behaviours, self._ignore, self._tally = behaviours, ignore, tally
         self._held: list[pl.DataFrame] = []
         self._folder: tempfile.TemporaryDirectory[str] | None = None
@@ -53,7 +64,7 @@ class Findings:
 
     def add(self, findings: pl.DataFrame) -> None:
         self._held.append(findings)
-        if sum(map(len, self._held)) > MOST_FINDINGS // (4 if self._files else 1):
+        if sum(map(len, self._held)) > MOST_FINDINGS // (4 if self._files or self._faint else 1):
             self._write()
 
     def gathered(self) -> pl.DataFrame:
@@ -106,7 +117,7 @@ class Findings:
             *FINDING_SCHEMA, unit=pl.col("incident").cast(pl.UInt64)
         )
         rows = pl.concat([strong, findings.filter(~_IS_STRONG).with_columns(unit="subject")])
-        rows = rows.rechunk()
+        rows = rows.rechunk()[rows.select(_ONE_ORDER.arg_sort()).to_series()]
         is_kept = _among_the_best(rows, room, whole)
         # Noise is grouped by its subnet once enough outsiders make it.
         surplus = rows.filter(~is_kept).with_columns(place=pl.when(IS_NOISE).then("subnet"))

@@ -12,7 +12,7 @@ from flowmoth.core.finding import NO_FINDINGS, THRESHOLD
 from flowmoth.core.parallel import Spread
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
-from flowmoth.detections.engine import find
+from flowmoth.detections.engine import WEAK, find
 from flowmoth.detections.measures import CONNECTIONS
 from flowmoth.errors import InputError
 from flowmoth.features.names.claims import ClaimMatcher
@@ -101,10 +101,13 @@ class Watch:
     def _findings(self, census: Census, most_leads: int) -> pl.DataFrame:
         setup, store = self.setup, self.store
         sought = setup.detections, setup.behaviours, setup.feeds, most_leads, self._n_jobs
-        findings = Findings(setup.behaviours, setup.ignore, self._tally)
+        # How many faint leads there are depends on the parts, and must not change the rest.
+        firm = Findings(setup.behaviours, setup.ignore, self._tally)
+        faint = Findings(setup.behaviours, setup.ignore, self._tally, faint=True)
         for some in find(store, census, *sought):
-            findings.add(some)
-        found = findings.gathered()
+            firm.add(some.filter(pl.col("confidence") >= WEAK))
+            faint.add(some.filter(pl.col("confidence") < WEAK))
+        found = pl.concat([firm.gathered(), faint.gathered()], rechunk=True)
         for loss in sorted(store.losses):
             self._tally.lose(loss)
         if setup.detector is None or (usual := setup.detector.hours) is None:
