@@ -37,6 +37,9 @@ _FLOOD_PACKETS = (
     pl.when((pl.col("empty") & _IS_BARE) | (_ROLE == "ping")).then("packets").otherwise(0)
 )
 _BUSY_SECONDS = pl.min_horizontal(pl.col("end") - pl.col("start"), _CONNECTIONS * pl.col("longest"))
+_PACKET_RATE = pl.col("flood_packets") / _BUSY_SECONDS.clip(1)
+# A popular server's many clients each retry slowly, and their rates do not add up to a flood.
+_IS_A_STREAM = (pl.col("flood_packets") >= 20 * _CONNECTIONS) & (_PACKET_RATE >= 2)
 
 
 def _loads(part: Part) -> Subjects | None:
@@ -60,9 +63,7 @@ def _loads(part: Part) -> Subjects | None:
         ports=pl.col("port").n_unique(),
         source_minute=pl.col("rate").max(),
         packets=pl.col("flood_packets").sum(),
-        packet_rate=(pl.col("flood_packets") / _BUSY_SECONDS.clip(1))
-        .filter(pl.col("flood_packets") >= 20 * _CONNECTIONS)
-        .sum(),
+        packet_rate=_PACKET_RATE.filter(_IS_A_STREAM).sum(),
         sized=pl.col("orig_bytes").count() > 0,
     )
     subjects = _with_curves(
