@@ -29,7 +29,7 @@ _FAINTEST = 0.002
 _FAINT_LEADS = 100
 _EXTERNAL = 0.9  # with neither end at home, it is less clear whose problem it is
 CONFIDENCE_DIGITS = 6
-_OF_EVIDENCE = {*FINDING_SCHEMA, "proxied", "source_home", "target_home"}
+_OF_EVIDENCE = {*FINDING_SCHEMA, "flow", "proxied", "source_home", "target_home"}
 _LONG_TEXTS = ("source", "target", "claimed", "query", "name", "peer", "uid", "service")
 """Those that would keep a whole part's memory alive. Many findings soon go to a file."""
 _FEW_FINDINGS = 40_000
@@ -121,9 +121,10 @@ def _findings(
     )
     if verdicts.is_empty():
         return NO_FINDINGS
-    rows = subjects.evidence
-    rows = rows.select(name for name in rows.columns if name in _OF_EVIDENCE)
+    rows = _as_evidence(subjects.evidence)
     rows = rows.filter(pl.col("subject").is_in(verdicts["subject"].implode()))
+    if "flow" in rows:
+        rows = _as_evidence(part.flows)[rows["flow"]].with_columns(rows["subject"])
     if rows.height and "peer" not in rows:
         rows = part.named(rows, by_anyones_answers=table.by_hour)
     if rows.height < _FEW_FINDINGS:
@@ -136,6 +137,10 @@ def _findings(
             family=pl.lit(detection.behaviour.family),
         )
     )
+
+
+def _as_evidence(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.select(name for name in rows.columns if name in _OF_EVIDENCE)
 
 
 def _flagged(part: Part, behaviours: Behaviours) -> pl.DataFrame:

@@ -29,6 +29,10 @@ _PAUSE = 6 * HOUR
 _MOST_PROBE_BYTES = 300
 _FEW_TRIES = 5
 _CONNECTIONS, _ROLE = pl.col("connections"), pl.col("role")
+_OF_A_SWEEP = (
+    *("hour", "source", "target", "port", "proto", "subnet", "direction", "role", "empty"),
+    *("start", "connections", "failed", "sent"),
+)
 _FAILED = pl.col("failed") > 0
 
 IS_PROBE = (
@@ -65,15 +69,16 @@ def _scans(part: Part) -> Subjects | None:
 
 def _sweeps(part: Part) -> Subjects | None:
     service = ("source", "port", "proto")
-    probes = in_groups_with(part.flows.filter(IS_PROBE), service, 5, "target")
+    flows = part.flows.select(_OF_A_SWEEP).with_row_index("flow")
+    probes = in_groups_with(flows.filter(IS_PROBE), service, 5, "target")
     if probes.is_empty():
         return None
     swept = subject_of(*service).is_in(probes["subject"].unique().implode())
-    used = part.flows.filter(~pl.col("empty"), _ROLE != "ping", swept)
+    used = flows.filter(~pl.col("empty"), _ROLE != "ping", swept)
     scopes = {"anywhere": service, "in one subnet": (*service, "subnet")}
     found = [_sweep(probes, used, key, scope, part) for scope, key in scopes.items()]
     subjects, rows = map(pl.concat, zip(*found, strict=True))
-    failing = part.flows.lazy().filter(_FAILED, IS_PROBE).group_by("source")
+    failing = flows.lazy().filter(_FAILED, IS_PROBE).group_by("source")
     lost = failing.agg(lost=hash_of("target").n_unique()).collect(engine="in-memory")
     focus = (pl.col("dead_hosts") / pl.col("lost")).clip(0, 1)
     return Subjects(subjects.join(lost, "source", "left").with_columns(focus=focus), rows)
@@ -107,7 +112,7 @@ def _sweep(
         peak(hosts.filter("dead"), HOUR, "dead_hosts_hour"),
         peak(hosts.filter("probed"), 60, "probed_hosts_minute"),
     )
-    return Subjects(subjects, rows)
+    return Subjects(subjects, rows.select("subject", "flow"))
 
 
 def _hosts(kinds: list[pl.DataFrame]) -> pl.DataFrame:

@@ -33,7 +33,9 @@ class Subjects(NamedTuple):
     measures: pl.DataFrame
     """A row for each `subject`."""
     evidence: pl.DataFrame
-    """The rows of rollups that each `subject` rests on."""
+    """The rows of rollups that each `subject` rests on, or only each one's place (`flow`) in
+    the part's flows.
+    """
 
 
 @dataclass(frozen=True, eq=False)
