@@ -1,5 +1,6 @@
 """Events in, judgements out: one implementation for files and for live input."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -32,6 +33,8 @@ from flowmoth.pipeline.setup import Setup
 
 if TYPE_CHECKING:
     from flowmoth.pipeline.flagging import Flagger
+
+_FINDINGS_AT_ONCE = 150_000
 
 Scored = tuple[pl.DataFrame, pl.DataFrame | None]
 """A step's window features, and the model's verdicts on them."""
@@ -104,9 +107,14 @@ class Watch:
         # How many faint leads there are depends on the parts, and must not change the rest.
         firm = Findings(setup.behaviours, setup.ignore, self._tally)
         faint = Findings(setup.behaviours, setup.ignore, self._tally, faint=True)
-        for some in find(store, census, *sought):
-            firm.add(some.filter(pl.col("confidence") >= WEAK))
-            faint.add(some.filter(pl.col("confidence") < WEAK))
+
+        def keep(findings: pl.DataFrame) -> None:
+            for some in findings.iter_slices(_FINDINGS_AT_ONCE):
+                firm.add(some.filter(pl.col("confidence") >= WEAK))
+                faint.add(some.filter(pl.col("confidence") < WEAK))
+
+        # A loop's variable would hold one part's findings while the next part is judged.
+        deque(map(keep, find(store, census, *sought)), maxlen=0)
         found = pl.concat([firm.gathered(), faint.gathered()], rechunk=True)
         for loss in sorted(store.losses):
             self._tally.lose(loss)

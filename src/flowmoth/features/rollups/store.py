@@ -18,7 +18,7 @@ from flowmoth.core.parallel import read_ahead
 from flowmoth.errors import OutputError
 from flowmoth.features.rollups.tables import ROLLUPS, Rollups
 
-MOST_ROWS = 700_000
+MOST_ROWS = 500_000
 """About the most rows that are held, and that are judged at once. A usual part has half."""
 _ROW_GROUP = 16_384
 _BUCKET, _HOUR = pl.col("bucket"), pl.col("hour")
