@@ -109,6 +109,13 @@ def test_a_labelled_model_works_beside_the_detections():
     assert (raisers["beacon"], raisers["port scan"]) == (("beacon", "model"), ("port-scan",))
 
 
+def test_a_hosts_small_incident_has_the_models_reasons_beside_its_large_one(demo):
+    found = flowmoth.detect(demo[0] / "sample/tuesday.log", demo[0] / "sample/office.model")
+    learned = [one for one in found if one.raised_by == ("model",)]
+    assert len(learned) > 5
+    assert all(any(reason.feature for reason in one.reasons) for one in learned)
+
+
 @pytest.fixture(scope="module")
 def log(office, tmp_path_factory):
     write_zeek(office, path := tmp_path_factory.mktemp("site") / "conn.log")

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 _MOST_EXPLAINED = 100
 """Of a step's alerts from one source, or at one target, the most that keep their features."""
+_MOST_SOURCES_EXPLAINED = 2000
+"""Each source also keeps its best of every minute, unless more than these crowd one target."""
 
 
 class Flagger:
@@ -129,12 +131,16 @@ def _with_telling(judged: pl.DataFrame, measures: pl.DataFrame, labels: pl.Serie
     raised = judged["confidence"] >= THRESHOLD
     rows, measures = judged.with_columns(family=labels).filter(raised), measures.filter(raised)
 
-    def place(*ends: str) -> pl.Expr:
-        return pl.col("confidence").rank("ordinal", descending=True).over("verdict", *ends)
+    def place(*among: str) -> pl.Expr:
+        return pl.col("confidence").rank("ordinal", descending=True).over("verdict", *among)
 
-    leaders = rows.with_row_index().filter(place("id.orig_h", "id.resp_h") == 1)
+    rows = rows.with_columns(minute=pl.col("ts") // 60)
+    first_of_minute = place("id.orig_h", "minute") == 1
+    leaders = rows.with_row_index().with_columns(first_of_minute=first_of_minute)
+    leaders = leaders.filter((place("id.orig_h", "id.resp_h") == 1) | pl.col("first_of_minute"))
     explained = leaders.filter(
-        pl.max_horizontal(place("id.orig_h"), place("id.resp_h")) <= _MOST_EXPLAINED
+        (pl.max_horizontal(place("id.orig_h"), place("id.resp_h")) <= _MOST_EXPLAINED)
+        | pl.col("first_of_minute") & (place("id.resp_h", "minute") <= _MOST_SOURCES_EXPLAINED)
     )
     digits = (explained["confidence"] * 10_000).round().cast(pl.Int64).cast(pl.String)
     texts = (
@@ -142,4 +148,4 @@ def _with_telling(judged: pl.DataFrame, measures: pl.DataFrame, labels: pl.Serie
         + measures[explained["index"]].to_struct().struct.json_encode()
     )
     telling = pl.Series(dtype=pl.String).clear(rows.height).scatter(explained["index"], texts)
-    return rows.with_columns(telling=telling)
+    return rows.drop("minute").with_columns(telling=telling)
