@@ -164,6 +164,12 @@ def test_hunt_lists_one_kind_and_names_a_wrong_one(log, found):
     assert "choose from" in run_flowmoth("hunt", log, "--kind", "scan", status=2).stderr
 
 
+def test_names_without_their_connections_are_an_error(public_data):
+    names = next((public_data / "zeek/attacked").glob("*/ssl*"))
+    with pytest.raises(InputError, match=r"give conn\.log too"):
+        flowmoth.detect(names)
+
+
 def test_an_incident_can_be_extracted_whole(log, found, tmp_path):
     for incident in found[:3]:
         assert (

@@ -21,7 +21,7 @@ from flowmoth.incidents.summary import MAX_INCIDENTS, summarise
 from flowmoth.io.ordering.present import Present
 from flowmoth.pipeline.judgement import Judgement
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import Watch
+from flowmoth.pipeline.watch import NAMES_ALONE, Watch
 from flowmoth.state.database import writing
 from flowmoth.state.dismissals import Dismissals
 from flowmoth.state.files import SUBFOLDER, compact, conformed
@@ -123,8 +123,10 @@ class LongWatch:
 
     def finish(self, *, growth_is_news: bool = False) -> None:
         """The last judgement of a run, which also goes into its tally."""
-        snapshot = self.snapshot()
-        self.conclude(snapshot, self.watch.judge(), snapshot.present, growth_is_news)
+        snapshot, judgement = self.snapshot(), self.watch.judge()
+        if judgement.period is None and self.watch.claims.met_records:
+            self._tally.warn(NAMES_ALONE)  # no error, for they wait in the state
+        self.conclude(snapshot, judgement, snapshot.present, growth_is_news)
 
     def conclude(
         self, snapshot: Snapshot, judgement: Judgement, clock: float, growth_is_news: bool = False

@@ -39,6 +39,8 @@ _FINDINGS_AT_ONCE = 150_000
 Scored = tuple[pl.DataFrame, pl.DataFrame | None]
 """A step's window features, and the model's verdicts on them."""
 
+NAMES_ALONE = "the input has TLS or HTTP records and no connections: give conn.log too"
+
 
 def needs_exact_order(setup: Setup) -> bool:
     """Rollups merge in any order. Window features do not."""
@@ -142,10 +144,6 @@ class Watch:
         if (surplus := judgement.grouped["id"].n_unique() - MAX_INCIDENTS) > 0:
             tally.add("evicted", "incidents of the lowest rank, for lack of room", surplus)
             tally.lose(f"there are over {MAX_INCIDENTS:,} incidents, and the lowest are left out")
-        if census is None and self.claims.pending.height:
-            raise InputError(
-                "the input has TLS or HTTP records and no connections: give conn.log too"
-            )
         if census is not None:
             self._note_what_cannot_run()
             if not self.setup.site.home:
@@ -180,7 +178,10 @@ def judge_all(
         watch = Watch(setup, tally, store, n_jobs)
         for events in stream:
             watch.take(events)
-        return watch.judge(most_leads)
+        judgement = watch.judge(most_leads)
+    if judgement.period is None and watch.claims.met_records:
+        raise InputError(NAMES_ALONE)
+    return judgement
 
 
 def judge_traffic(inputs: Data, setup: Setup, tally: Tally, most_leads: int = 100) -> Judgement:

@@ -54,10 +54,13 @@ class ClaimMatcher:
         self._tally = tally
         self.pending = pl.DataFrame(schema=CLAIM_SCHEMA) if pending is None else pending
         """The claims that wait: one a connection. All that there is to keep over a restart."""
+        self.met_records = False
+        """Whether any TLS or HTTP record has come, with a name or without."""
 
     def named(self, events: Events) -> Events:
         """The step with `claimed` and `proxied` added to its connections."""
         if events.ssl.height or events.http.height:
+            self.met_records = True
             self.add(claims_in(events))
         still_open = self._name(events.open_conn, ended=False)
         return replace(events, open_conn=still_open, conn=self._name(events.conn, ended=True))
