@@ -18,7 +18,7 @@ from flowmoth.simulate.network import START
 from flowmoth.simulate.records import address, draft, finish
 from flowmoth.simulate.zeek import write_zeek
 
-CONNECTIONS = 5_000_000
+CONNECTIONS = 2_500_000
 _PIECE = 250_000
 _HOST, _OUTSIDE = address("10.0.0.10"), address("11.0.0.0")
 
