@@ -57,7 +57,10 @@ sys.exit(done.returncode)
 
 
 def cost_of_flowmoth(
-    arguments: Sequence[object], cores: int = 0, exit_code: int = 0, output: object = os.devnull
+    arguments: Sequence[object],
+    cores: int = 0,
+    may_be_partial: bool = False,
+    output: object = os.devnull,
 ) -> Cost:
     """Run one command on so many cores or on all."""
     watcher = [sys.executable, "-c", _WATCHER, cores, output]
@@ -65,7 +68,7 @@ def cost_of_flowmoth(
     # Polars leaves its allocator's settings in the environment, and a user's shell has none.
     clean = {name: value for name, value in os.environ.items() if name != "_RJEM_MALLOC_CONF"}
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=clean)
-    if done.returncode != exit_code:
+    if done.returncode not in ((0, 3) if may_be_partial else (0,)):
         raise RuntimeError(done.stderr)
     return Cost(*map(float, done.stdout.split()))
 

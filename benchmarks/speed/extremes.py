@@ -37,7 +37,7 @@ def measure(connections: int = CONNECTIONS) -> Iterator[Measurement]:
         log, output = Path(folder, "conn.log"), Path(folder, "incidents.json")
         for work, many, port in (("A flood from", "orig", 80), ("A sweep of", "resp", 445)):
             write_zeek(_syns(connections, many, port), log)
-            cost = cost_of_flowmoth(["detect", log, "--format", "json"], 0, 3, output)
+            cost = cost_of_flowmoth(["detect", log, "--format", "json"], 0, True, output)
             counted = [json.loads(line)["connections"] for line in output.read_text().splitlines()]
             assert counted == [connections], counted
             yield Measurement(

@@ -4,6 +4,7 @@ The logs are `copies` of the real benign days at 600 connections a second, in th
 fifth of the connections are the internet's scans of exposed hosts, and so are findings. Figures are
 those of the whole command, start-up included, after a run that compiles: the best of two runs, and
 one for the largest. CPU time is taken on one core. The peer only parses the connections' TSV files.
+In the largest, one scanner passes the limit of rows for a source, so that result is partial.
 """
 
 import shutil
@@ -28,7 +29,8 @@ def _write(folder: Path, connections: int, logs=("conn",), format="tsv") -> int:
 
 
 def _detect(folder: Path, cores: int, repeats: int = 2) -> Cost:
-    runs = [cost_of_flowmoth(["detect", folder, "--format", "json"], cores) for _ in range(repeats)]
+    command = ["detect", folder, "--format", "json"]
+    runs = [cost_of_flowmoth(command, cores, may_be_partial=True) for _ in range(repeats)]
     return Cost(*map(min, zip(*runs, strict=True)))
 
 
