@@ -109,6 +109,13 @@ def test_a_labelled_model_works_beside_the_detections():
     assert (raisers["beacon"], raisers["port scan"]) == (("beacon", "model"), ("port-scan",))
 
 
+def test_a_beacons_period_is_not_cited_as_too_large():
+    found = flowmoth.detect(simulate_connections(1, 1, ["beacon"], hosts=3))
+    cited = [reason.feature for one in found if one.family == "beacon" for reason in one.reasons]
+    assert any(cited)
+    assert "period" not in cited
+
+
 def test_a_hosts_small_incident_has_the_models_reasons_beside_its_large_one(demo):
     found = flowmoth.detect(demo[0] / "sample/tuesday.log", demo[0] / "sample/office.model")
     learned = [one for one in found if one.raised_by == ("model",)]

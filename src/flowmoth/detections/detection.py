@@ -125,8 +125,12 @@ class Detection:
             yield Reason(_in_words("lowered by", excluding), rule=excluding.name)
 
     def _measured(self, rule: Rule, measures: Mapping[str, Any]) -> Iterator[Reason]:
-        """The measurements that the rule asks to be large."""
-        for bound in rule.conditions:
+        """The measurements that the rule asks to be large. One that any rule asks to be small,
+        as a beacon's period, only chooses among the rules and is no evidence.
+        """
+        conditions = (one for sign in self.signs for one in sign.rule.conditions)
+        capped = {one.input for one in conditions if isinstance(one, Bound) and not one.at_least}
+        for bound in (one for one in rule.conditions if one.input not in capped):
             spec, observed = self.rule_base.inputs_by_name[bound.input], measures.get(bound.input)
             if not (isinstance(bound, Bound) and isinstance(spec, NumberInput)):
                 continue
