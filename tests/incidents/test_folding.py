@@ -39,6 +39,7 @@ def test_folded_incidents_keep_their_totals_and_say_that_counts_are_low(exact, m
     assert not tally.partial
     told = {one.family: one.reasons[0].text for one in judgement.incidents}
     assert ["at least" in told[family] for family in sorted(told)] == [False, True, True]
+    assert {one.family for one in judgement.incidents if not one.at_least} == {"beacon"}
 
 
 def test_too_many_separate_findings_are_a_loss(monkeypatch):

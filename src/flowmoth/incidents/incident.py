@@ -78,6 +78,8 @@ class Incident:
     """MITRE ATT&CK ids."""
     raised_by: tuple[str, ...] = ()
     """The names of the detections that raised it; "model" or "baseline" for a model."""
+    at_least: bool = False
+    """Whether it was too large to keep whole, so that the three `_count`s are lower bounds."""
     withdrawn: bool = False
     """On live input: it was announced, but later traffic no longer bears it out."""
     detail: Detail = field(default_factory=Detail, repr=False)

@@ -88,6 +88,7 @@ def _incident(counts: Counts, behaviours: Behaviours) -> Incident:
         names=tuple(counts["names"][:MAX_LISTED]),
         techniques=tuple(dict.fromkeys(code for one in raisers for code in one.techniques)),
         raised_by=tuple(counts["raised_by"]),
+        at_least=bool(counts["folded"]),
         detail=_detail(counts, wording),
     )
 

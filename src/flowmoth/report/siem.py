@@ -21,7 +21,7 @@ _ECS_SEVERITIES = {1: 73, 2: 47, 3: 21}
 _BEYOND_ECS = (
     *("status", "sources", "targets", "source_count", "target_count", "ports", "port_count"),
     *("connections", "filter", "uids", "merged", "host", "peer", "names", "raised_by"),
-    "withdrawn",
+    *("at_least", "withdrawn"),
 )
 
 
