@@ -42,7 +42,7 @@ def test_cuts_hold_each_row_once_and_split_only_what_is_too_large():
     assert_frame_equal(pl.concat(parts), ROWS, check_row_order=False)
     assert max(map(len, parts)) <= 400
     split = {
-        name for cut, part in zip(found, parts, strict=True) if cut.depth for name in part["name"]
+        name for cut, part in zip(found, parts, strict=True) if cut.within for name in part["name"]
     }
     assert split == set(ROWS.filter(pl.len().over("name") > 400)["name"]) != set()
 

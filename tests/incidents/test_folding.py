@@ -60,7 +60,23 @@ def test_a_huge_source_and_a_huge_target_are_judged_in_pieces(exact):
     assert {family: one[:4] for family, one in found.items()} == {
         family: one[:4] for family, one in exact.items()
     }
-    assert len(tally.losses) == 2
+    assert ["a target has over" in loss for loss in tally.losses] == [True]
+
+
+def test_a_scanners_quiet_channels_stay_whole_and_a_busy_source_is_a_loss():
+    def judged(*steps):
+        with RollupStore(most_rows=2500) as store:
+            watch = Watch(Setup(), tally := Tally(), store)
+            watch.take(Events.concat(steps))
+            return watch.judge().incidents, tally.losses
+
+    live = connections(timer(3500, 30, 0.1), "10.0.1.9", "45.9.8.7")
+    dead = connections(timer(900, 90), "10.0.1.9", "45.9.8.99", 4444, **REFUSED)
+    found, losses = judged(SWEEP, live, dead)
+    assert not losses
+    assert sum(one.connections for one in found if one.family == "beacon") == 120
+    answered = connections(_TIMES * 400, "10.0.1.9", _HOSTS, 445)
+    assert "a source has over" in judged(answered)[1][0]
 
 
 def test_the_ignore_list_hides_folded_findings_too(monkeypatch, tmp_path):

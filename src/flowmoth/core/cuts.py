@@ -12,8 +12,8 @@ BUCKETS = 4096
 
 class Cut(NamedTuple):
     wanted: pl.Expr
-    depth: int
-    """The place of the last key that it took."""
+    within: tuple[int, ...] = ()
+    """The value of each earlier key, which had too many rows."""
 
 
 def bucket_of(*columns: str | pl.Expr) -> pl.Expr:
@@ -21,21 +21,19 @@ def bucket_of(*columns: str | pl.Expr) -> pl.Expr:
     return hash_of(*columns) // (2**64 // BUCKETS)
 
 
-def cuts(
-    rows: pl.LazyFrame, keys: Sequence[pl.Expr], size: int, most: int, depth: int = 0
-) -> Iterator[Cut]:
+def cuts(rows: pl.LazyFrame, keys: Sequence[pl.Expr], size: int, most: int) -> Iterator[Cut]:
     """Ranges of the first key, in order, of up to `size` rows. A value that has more stands alone,
     and one with over `most` is cut by the next key. Keys are integers with few values.
     """
-    key = keys[depth]
+    key, *later = keys
     counts = rows.group_by(key.alias("key")).len().sort("key").collect(engine="streaming")
     for first, last, count in _runs(counts, size):
         wanted = key.is_between(first, last)
-        if count <= most or depth + 1 == len(keys):
-            yield Cut(wanted, depth)
+        if count <= most or not later:
+            yield Cut(wanted)
             continue
-        for finer in cuts(rows.filter(wanted), keys, size, most, depth + 1):
-            yield Cut(wanted & finer.wanted, finer.depth)
+        for finer in cuts(rows.filter(wanted), later, size, most):
+            yield Cut(wanted & finer.wanted, (first, *finer.within))
 
 
 def _runs(counts: pl.DataFrame, size: int) -> list[tuple[int, int, int]]:

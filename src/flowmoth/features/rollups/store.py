@@ -21,11 +21,20 @@ from flowmoth.features.rollups.tables import ROLLUPS, Rollups
 MOST_ROWS = 500_000
 """About the most rows that are held, and that are judged at once. A usual part has half."""
 _ROW_GROUP = 16_384
-_BUCKET, _HOUR = pl.col("bucket"), pl.col("hour")
-# Rows are cut by the next key only where one value has too many.
-_SOURCE_KEYS = (_BUCKET, bucket_of("source"), _HOUR, bucket_of("target"), bucket_of("detail"))
+_BUCKET, _HOUR, _PROBE = pl.col("bucket"), pl.col("hour"), pl.col("probe")
+# Rows are cut by the next key only where one value has too many. A scanner's probes part from the
+# rest of its traffic, and then go by port and target, which keeps each sweep and each call whole.
+_SOURCE_KEYS = (
+    _BUCKET,
+    bucket_of("source"),
+    _PROBE.cast(pl.UInt8),
+    pl.when(_PROBE).then(bucket_of("port").cast(pl.Int32)).otherwise(_HOUR),
+    bucket_of("target"),
+    bucket_of("detail", "hour"),
+)
+_CUT_BY = ("bucket", "source", "probe", "port", "hour", "target", "detail")
 _HOUR_KEYS = (_HOUR, bucket_of("target"), bucket_of("target", "hour"), bucket_of("source", "port"))
-_SPLITS_A_SOURCE, _SPLITS_A_TARGET = 2, 3
+_PROBE_KEY, _SPLITS_A_TARGET = 2, 3
 _DETAIL = {"flows": "claimed", "open_flows": "claimed", "alerts": "claimed", "lookups": "name"}
 
 Result = TypeVar("Result")
@@ -111,7 +120,7 @@ class RollupStore:
             if min(segment.rows_by_hour) * 3600 >= before:
                 self.segments.append(segment)
             elif segment.end >= before:
-                rows = _scan([segment]).filter(kept).drop("bucket", "detail").collect()
+                rows = _scan([segment]).filter(kept).drop("bucket", "detail", "probe").collect()
                 same = rows.height == segment.rows
                 self.segments.append(segment if same else self.write(segment.table, rows))
         if self._temporary is not None:
@@ -155,7 +164,7 @@ class RollupStore:
                 yield self._read(table, holding, wanted, None)
                 continue
             for cut in cuts(_scan(holding).filter(wanted), _HOUR_KEYS, size, self._most_rows):
-                if cut.depth >= _SPLITS_A_TARGET:
+                if len(cut.within) >= _SPLITS_A_TARGET:
                     self._split("a target has over {:,} sources and ports in an hour")
                 yield self._read(table, holding, wanted & cut.wanted, None)
 
@@ -167,7 +176,7 @@ class RollupStore:
         low, high = (BUCKETS * place // lane[1] for place in (lane[0], lane[0] + 1))
         own = _BUCKET.is_between(low, high, "left")
         rows = pl.concat(
-            _scan(files).select("bucket", "source", "hour", "target", "detail").filter(own)
+            _scan(files).select(_CUT_BY).filter(own)
             for table in ROLLUPS
             if (files := [segment for segment in self.segments if segment.table == table])
         )
@@ -175,7 +184,7 @@ class RollupStore:
             yield own
             return
         for cut in cuts(rows, _SOURCE_KEYS, self._most_rows // 2, self._most_rows):
-            if cut.depth >= _SPLITS_A_SOURCE:
+            if len(cut.within) > _PROBE_KEY and not cut.within[_PROBE_KEY]:
                 self._split("a source has over {:,} hourly rows of peers, ports and names")
             yield cut.wanted
 
@@ -234,9 +243,12 @@ def _compact(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _scan(segments: Sequence[Segment]) -> pl.LazyFrame:
-    """With the `detail` that tells apart one source's rows for one target and hour."""
-    rows = pl.scan_parquet([segment.path for segment in segments], glob=False)
-    return rows.with_columns(detail=hash_of("port", _DETAIL.get(segments[0].table, "proto")))
+    """With `probe`, and the `detail` that tells apart one source's rows for one target and hour."""
+    table = segments[0].table
+    return pl.scan_parquet([segment.path for segment in segments], glob=False).with_columns(
+        probe="empty" if "empty" in ROLLUPS[table].schema else False,
+        detail=hash_of("port", _DETAIL.get(table, "proto")),
+    )
 
 
 def _runs_of_hours(segments: Sequence[Segment], most_rows: int) -> Iterator[tuple[list[int], int]]:
