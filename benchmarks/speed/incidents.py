@@ -4,7 +4,7 @@ The logs are `copies` of the real benign days at 600 connections a second, in th
 fifth of the connections are the internet's scans of exposed hosts, and so are findings. Figures are
 those of the whole command, start-up included, after a run that compiles: the best of two runs, and
 one for the largest. CPU time is taken on one core. The peer only parses the connections' TSV files.
-In the largest, one scanner passes the limit of rows for a source, so that result is partial.
+The result may be partial, if a source or a target in the copies passes the limit of rows.
 """
 
 import shutil
