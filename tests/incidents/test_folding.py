@@ -35,7 +35,7 @@ def test_folded_incidents_keep_their_totals_and_say_that_counts_are_low(exact, m
     judgement = judge(FLOOD, SWEEP, BEACON, tally=(tally := Tally()))
     assert set(exact) == {"flood", "host sweep", "beacon"}
     assert totals(judgement) == exact
-    assert judgement.findings.height <= 3000
+    assert judgement.findings.height <= folding.MOST_FINDINGS < 2 * COUNT
     assert not tally.partial
     told = {one.family: one.reasons[0].text for one in judgement.incidents}
     assert ["at least" in told[family] for family in sorted(told)] == [False, True, True]

@@ -144,7 +144,7 @@ def test_saved_forms_give_the_same(read, tmp_path):
         ("<!DOCTYPE html>\nx.example\n", "web page"),
         ('{"objects": [\n"x.example"]}', "JSON"),
         ('ip,comment\n203.0.113.9,"open\n' + "203.0.113.8,x\n" * 20, "not valid CSV"),
-        (gzip.compress(b"203.0.113.9\n" * 9)[:-9], "cut short"),
+        (gzip.compress(b"203.0.113.9\n" * 9, mtime=0)[:-9], "cut short"),
     ],
 )
 def test_a_feed_that_cannot_be_used_is_an_error(read, content, cause):

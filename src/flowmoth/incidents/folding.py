@@ -95,7 +95,7 @@ class Findings:
                 raise OutputError(f"cannot write the findings: {error}; {advice}") from error
 
     def _folded_parts(self) -> Iterator[pl.DataFrame]:
-        rows, size = pl.scan_parquet(self._files, glob=False), MOST_FINDINGS // 2
+        rows, size = pl.scan_parquet(self._files, glob=False), MOST_FINDINGS // 4
         keys = (*map(pl.col, _BUCKETS), bucket_of("hour", "port"))
         parts = list(cuts(rows, keys, size, size))
         read = (rows.filter(part.wanted).drop(_BUCKETS).collect() for part in parts)
