@@ -20,8 +20,8 @@ from flowmoth.core.finding import (
 from flowmoth.core.groups import Groups, hash_of, merged_by, order_within
 from flowmoth.core.memory import detached
 from flowmoth.core.parallel import read_ahead
+from flowmoth.core.spilling import needing_room
 from flowmoth.core.tally import Tally
-from flowmoth.errors import OutputError
 from flowmoth.incidents.grouper import group, without_hidden
 from flowmoth.incidents.ignore import IgnoreList
 
@@ -88,11 +88,8 @@ class Findings:
             ordered = some.with_columns(**_BUCKETS).sort(
                 pl.col("bucket") * BUCKETS + pl.col("finer")
             )
-            try:
+            with needing_room("the findings"):
                 ordered.write_parquet(self._files[-1], compression="lz4", row_group_size=_ROW_GROUP)
-            except (OSError, pl.exceptions.ComputeError) as error:
-                advice = "set TMPDIR to a folder with more room"
-                raise OutputError(f"cannot write the findings: {error}; {advice}") from error
 
     def _folded_parts(self) -> Iterator[pl.DataFrame]:
         rows, size = pl.scan_parquet(self._files, glob=False), MOST_FINDINGS // 4

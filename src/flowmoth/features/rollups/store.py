@@ -15,7 +15,7 @@ from flowmoth.core.cuts import BUCKETS, bucket_of, cuts
 from flowmoth.core.groups import hash_of
 from flowmoth.core.memory import detached
 from flowmoth.core.parallel import read_ahead
-from flowmoth.errors import OutputError
+from flowmoth.core.spilling import needing_room
 from flowmoth.features.rollups.tables import ROLLUPS, Rollups
 
 MOST_ROWS = 500_000
@@ -197,14 +197,12 @@ class RollupStore:
         sources = rows["source"].unique()
         buckets = [zlib.crc32(source.encode()) % BUCKETS for source in sources]
         bucket = pl.col("source").replace_strict(sources, buckets, return_dtype=pl.UInt16)
-        try:
+        temporary = self._folder is None or self._temporary is not None
+        with needing_room("the hourly rollups", temporary=temporary):
             path = self._place() / f"{table}-{secrets.token_hex(8)}.parquet"
             rows.with_columns(bucket=bucket).sort("bucket").write_parquet(
                 path, compression="lz4", row_group_size=_ROW_GROUP
             )
-        except (OSError, pl.exceptions.ComputeError) as error:
-            advice = "" if self._temporary is None else "; set TMPDIR to a folder with more room"
-            raise OutputError(f"cannot write the hourly rollups: {error}{advice}") from error
         hours = dict(rows["hour"].value_counts().iter_rows())
         return Segment(table, path, hours, rows.select(pl.col("end").max()).item())
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from flowmoth.core.events import END_TIME, Events, Log
 from flowmoth.core.schema import ReadOptions
+from flowmoth.core.spilling import needing_room
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.features.names.claims import ClaimMatcher
@@ -20,7 +21,7 @@ from flowmoth.io.logs.bundles import SilentTally
 from flowmoth.io.ordering.copies import fingerprints
 from flowmoth.io.traffic import count_made, read_originals
 from flowmoth.pipeline.spread.plan import Span
-from flowmoth.pipeline.spread.store import can_use, needing_room, write_frame
+from flowmoth.pipeline.spread.store import can_use, write_frame
 
 _NAMED_LOGS: tuple[Log, ...] = ("open_conn", "conn")
 
@@ -48,7 +49,7 @@ class SpanResult:
         return [folder / name for name in self.frames[content]]
 
     def unpack(self, folder: Path) -> None:
-        with needing_room(folder):
+        with needing_room(f"to {folder}"):
             while self.carried:
                 name, data = self.carried.popitem()
                 (folder / name).write_bytes(data)

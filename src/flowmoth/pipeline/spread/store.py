@@ -4,7 +4,6 @@ import math
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from flowmoth.cluster import Cluster
-from flowmoth.errors import OutputError
+from flowmoth.core.spilling import needing_room
 from flowmoth.features.rollups.store import MOST_ROWS, Lane, Result, RollupStore, Selection
 from flowmoth.features.rollups.tables import ROLLUPS, Rollups
 
@@ -31,20 +30,10 @@ def can_use(folder: Path) -> bool:
 
 def write_frame(rows: pl.DataFrame, folder: Path) -> Path:
     path = folder / f"{secrets.token_hex(8)}.arrow"
-    with needing_room(folder):
+    with needing_room(f"to {folder}"):
         # The oldest layout holds only these rows' texts, and not those of their whole step.
         rows.write_ipc(path, compat_level=pl.CompatLevel.oldest())
     return path
-
-
-@contextmanager
-def needing_room(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pl.exceptions.ComputeError) as error:
-        raise OutputError(
-            f"cannot write to {folder}: {error}; set TMPDIR to a folder with more room"
-        ) from error
 
 
 class SpreadStore(RollupStore):
