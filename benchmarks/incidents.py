@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from benchmarks.harness import public_data
 from benchmarks.scenarios.suite import SCENARIOS, families_found, is_right
-from flowmoth.incidents.stories import tell_stories
 from flowmoth.pipeline.incident_metrics import incident_metrics
 from flowmoth.pipeline.inputs import open_inputs
+from flowmoth.triage.stories import tell_stories
 from flowmoth.workflows.detect import detect
 
 

@@ -31,7 +31,7 @@ from flowmoth.optimize.registry import create_optimizer
 from flowmoth.papers import function_search
 from flowmoth.papers.experiment import Settings
 from flowmoth.papers.output import table_to_dict
-from flowmoth.pipeline.spread import store
+from flowmoth.pipeline.distributed import store
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.zeek import write_zeek
 from tests.tables import labelled_table

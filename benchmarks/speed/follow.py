@@ -18,9 +18,9 @@ from typing import Any
 
 from benchmarks.harness import Measurement
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.incident import Incident
 from flowmoth.simulate.network import simulate_pieces
 from flowmoth.simulate.zeek import write_zeek
+from flowmoth.triage.incident import Incident
 from flowmoth.workflows.detect import detect, stream_detections
 
 _PIECE_BYTES = 100_003

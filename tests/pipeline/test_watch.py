@@ -12,14 +12,14 @@ from flowmoth.core.schema import NORMAL
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.features.rollups.store import RollupStore
-from flowmoth.incidents import summary
-from flowmoth.pipeline import watch
+from flowmoth.pipeline import judging, watch
 from flowmoth.pipeline.incident_metrics import incident_metrics
 from flowmoth.pipeline.inputs import open_inputs
 from flowmoth.pipeline.setup import Setup
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek
+from flowmoth.triage import summary
 from tests.commands import run_flowmoth
 from tests.traffic import lookups
 
@@ -78,7 +78,7 @@ def test_sources_that_lack_fields_still_show_the_attacks(office, lacking):
 
 
 def test_only_the_lowest_ranks_are_lost_to_the_limit_and_that_is_said(office, found, monkeypatch):
-    for module in (summary, watch):
+    for module in (summary, judging):
         monkeypatch.setattr(module, "MAX_INCIDENTS", 2)
     assert flowmoth.detect(office, tally=(tally := Tally())) == found[:2]
     assert (tally.total("evicted"), tally.partial) == (3, True)

@@ -8,9 +8,9 @@ import pytest
 from flowmoth.core.finding import Reason
 from flowmoth.core.metrics import compare_verdicts
 from flowmoth.core.schema import REASON_SCHEMA
-from flowmoth.incidents.incident import Detail, Incident
-from flowmoth.incidents.overview import Lead, Link, Overview, Story
 from flowmoth.report.terminal import console, render
+from flowmoth.triage.incident import Detail, Incident
+from flowmoth.triage.overview import Lead, Link, Overview, Story
 
 _QUIET_BROWSER = [
     "--disable-gpu",

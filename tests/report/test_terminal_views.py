@@ -5,8 +5,6 @@ import pytest
 from rich.console import Console
 
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.incident import Reason
-from flowmoth.incidents.overview import Lead, Link, Overview, Story
 from flowmoth.report.evaluation import evaluation_view, precision_by_attack_rate
 from flowmoth.report.leads import leads_view
 from flowmoth.report.outline import Bar
@@ -14,6 +12,8 @@ from flowmoth.report.overview import overview_view
 from flowmoth.report.ranks import Ranks
 from flowmoth.report.terminal import render, table
 from flowmoth.report.verdicts import KEPT_OF_A_FAMILY, VerdictSummary, verdicts_view
+from flowmoth.triage.incident import Reason
+from flowmoth.triage.overview import Lead, Link, Overview, Story
 
 HOSTILE = "[/b][red]:smile:\x1b]0;x\x07"
 SPELLED = r"[/b][red]:smile:\x1b]0;x\x07"

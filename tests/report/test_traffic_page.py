@@ -6,10 +6,10 @@ import pytest
 
 from flowmoth.core.finding import Reason
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.incident import Detail
-from flowmoth.incidents.overview import Link, Overview
 from flowmoth.report.html.findings import write_incidents, write_leads
 from flowmoth.report.wording import about
+from flowmoth.triage.incident import Detail
+from flowmoth.triage.overview import Link, Overview
 from tests.report.pages import MARKUP, PHONE, assert_markup_is_text, cut_off, ranks
 
 

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 from flowmoth.core.finding import Reason
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.overview import Link, Overview
 from flowmoth.report.incidents import live_view
 from flowmoth.report.leads import leads_view
 from flowmoth.report.overview import overview_view, recap_view
+from flowmoth.triage.overview import Link, Overview
 
 
 def flowing(text):

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import polars as pl
 import pytest
@@ -129,11 +127,3 @@ def test_options_that_do_not_fit_are_refused_before_the_state_is_touched(tmp_pat
     with pytest.raises(InputError, match="does not exist"):
         flowmoth.detect(tmp_path / "slip", state=tmp_path / ".s", fresh=True)
     assert len(flowmoth.incidents(tmp_path / ".s")) == 1
-
-
-@pytest.mark.parametrize("first", ["pass", "import flowmoth.incidents.ledger"])
-def test_incidents_can_be_called_whichever_is_imported_first(tmp_path, first):
-    call = "\ntry: flowmoth.incidents('.')\nexcept ValueError as error: print(error)"
-    program = f"import flowmoth; {first}{call * 2}"
-    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
-    assert printed.count("holds no state") == 2

@@ -11,8 +11,6 @@ from rich.console import RenderableType
 
 from flowmoth.cli.job import Job
 from flowmoth.errors import InputError
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.overview import Lead, Overview
 from flowmoth.report import leads as lead_words
 from flowmoth.report.caveats import not_looked_for
 from flowmoth.report.incidents import live_view
@@ -21,6 +19,8 @@ from flowmoth.report.overview import overview_view, recap_view, title
 from flowmoth.report.siem import ecs_event, eve_alert
 from flowmoth.report.verdicts import VerdictSummary, verdicts_view
 from flowmoth.report.verdicts_csv import verdicts_csv
+from flowmoth.triage.incident import Incident
+from flowmoth.triage.overview import Lead, Overview
 from flowmoth.workflows.detect import Results
 
 if TYPE_CHECKING:

@@ -15,7 +15,6 @@ from flowmoth.core.site import Site
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.core.units import time_text
 from flowmoth.errors import InputError
-from flowmoth.incidents.coverage import DAY
 from flowmoth.models.baseline_features import BASELINE_COSTS, notable_score, usual_traffic
 from flowmoth.models.calibration import Calibration, check_false_alarm_rate, threshold_for
 from flowmoth.models.detector import Detector
@@ -28,6 +27,7 @@ from flowmoth.pipeline.budget import (
     shortfall,
     threshold_within,
 )
+from flowmoth.triage.coverage import DAY
 
 FEWEST_CONNECTIONS = 50
 

@@ -15,11 +15,11 @@ from flowmoth.errors import InputError
 from flowmoth.features.rollups.records import RECORD_KEY
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.features.subjects.census import take_census
-from flowmoth.incidents.coverage import DAY, Coverage
 from flowmoth.pipeline.baseline_hours import HeldHours, HourReader
 from flowmoth.pipeline.labels import skip_labelled_attacks
 from flowmoth.pipeline.setup import Setup
 from flowmoth.pipeline.watch import Watch
+from flowmoth.triage.coverage import DAY, Coverage
 
 MAX_HELD_VALUES = 24_000_000
 """Rows times features. Of longer traffic, evenly spaced stretches are held."""

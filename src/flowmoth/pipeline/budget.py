@@ -10,8 +10,8 @@ import polars as pl
 from flowmoth.core.events import END_TIME
 from flowmoth.core.finding import as_findings, direction_of
 from flowmoth.core.site import Site
-from flowmoth.incidents.grouper import group
 from flowmoth.pipeline.model_behaviours import unusual_behaviour
+from flowmoth.triage.grouper import group
 
 DEFAULT_INCIDENTS_PER_DAY = 1.0
 HOURS_SHARE = 0.5

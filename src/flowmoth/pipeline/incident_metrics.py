@@ -9,9 +9,9 @@ from flowmoth.core.events import Events
 from flowmoth.core.schema import Batch
 from flowmoth.core.tally import Tally
 from flowmoth.features.rollups.store import RollupStore
-from flowmoth.incidents.scoreboard import Scoreboard
 from flowmoth.pipeline.setup import Setup
 from flowmoth.pipeline.watch import Watch
+from flowmoth.triage.scoreboard import Scoreboard
 
 if TYPE_CHECKING:
     from flowmoth.models.detector import Detector

@@ -7,7 +7,6 @@ from pathlib import Path
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.core.units import counted, span_text
-from flowmoth.incidents.overview import Overview
 from flowmoth.io.file_streams import Reading
 from flowmoth.io.live.new_files import read_new
 from flowmoth.io.ordering.external_sort import sort_events
@@ -19,6 +18,7 @@ from flowmoth.pipeline.watch import needs_exact_order
 from flowmoth.state.database import Database
 from flowmoth.state.folder import State
 from flowmoth.state.listing import ranked, standing_incidents
+from flowmoth.triage.overview import Overview
 
 _SHORTEST_GAP = 3600.0
 

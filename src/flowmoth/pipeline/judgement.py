@@ -7,12 +7,12 @@ from functools import cached_property
 import polars as pl
 
 from flowmoth.core.finding import THRESHOLD, Behaviours
-from flowmoth.incidents.grouper import group
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.leads import best_leads
-from flowmoth.incidents.overview import Lead, Overview
-from flowmoth.incidents.stories import tell_stories
-from flowmoth.incidents.summary import summarise, with_ids
+from flowmoth.triage.grouper import group
+from flowmoth.triage.incident import Incident
+from flowmoth.triage.leads import best_leads
+from flowmoth.triage.overview import Lead, Overview
+from flowmoth.triage.stories import tell_stories
+from flowmoth.triage.summary import summarise, with_ids
 
 _LEADS_OF_EACH_KIND = 5
 _LEAST_SHOWN_CONFIDENCE = 0.2

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.overview import Overview
 from flowmoth.pipeline.inputs import Inputs
 from flowmoth.pipeline.setup import FilePath, Setup
+from flowmoth.triage.incident import Incident
+from flowmoth.triage.overview import Overview
 
 if TYPE_CHECKING:
     from flowmoth.pipeline.increment import Increment

@@ -12,8 +12,6 @@ import polars as pl
 from flowmoth.core.events import Events
 from flowmoth.core.schema import CONNECTION_SCHEMA
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.overview import Overview
 from flowmoth.io.live.follower import Follower
 from flowmoth.io.ordering.external_sort import Traffic
 from flowmoth.io.ordering.present import LONGEST_LAG
@@ -27,6 +25,8 @@ from flowmoth.pipeline.watch import needs_exact_order
 from flowmoth.state.files import conformed
 from flowmoth.state.folder import State
 from flowmoth.state.listing import standing_incidents
+from flowmoth.triage.incident import Incident
+from flowmoth.triage.overview import Overview
 
 COMMIT_SECONDS = 15.0
 """Between commits, when there is no event to print. What came since is read again after a kill."""

@@ -13,11 +13,6 @@ from flowmoth.core.events import Events, record_times
 from flowmoth.core.tally import Tally
 from flowmoth.features.names.claims import CLAIM_SCHEMA
 from flowmoth.features.rollups.store import RollupStore, Segment
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.ledger import Entry, Ledger
-from flowmoth.incidents.overview import Overview
-from flowmoth.incidents.stories import tell_stories
-from flowmoth.incidents.summary import MAX_INCIDENTS, summarise
 from flowmoth.io.ordering.present import Present
 from flowmoth.pipeline.judgement import Judgement
 from flowmoth.pipeline.setup import Setup
@@ -29,6 +24,11 @@ from flowmoth.state.folder import Frames, Records, State
 from flowmoth.state.horizon import DAY, horizon
 from flowmoth.state.listing import stored_period, stored_progress
 from flowmoth.state.retired import Retired
+from flowmoth.triage.incident import Incident
+from flowmoth.triage.ledger import Entry, Ledger
+from flowmoth.triage.overview import Overview
+from flowmoth.triage.stories import tell_stories
+from flowmoth.triage.summary import MAX_INCIDENTS, summarise
 
 _CLAIM_DAYS = 30  # past the horizon, for connections that stay open so long
 

@@ -14,8 +14,8 @@ from flowmoth.core.tally import Tally
 from flowmoth.detections.detection import Detection
 from flowmoth.detections.library import load_detections
 from flowmoth.features.names.feeds import Feeds
-from flowmoth.incidents.ignore import IgnoreList
 from flowmoth.pipeline.model_behaviours import MODEL_FAMILIES, model_behaviours
+from flowmoth.triage.ignore import IgnoreList
 
 if TYPE_CHECKING:
     from flowmoth.models.detector import Detector

@@ -1,40 +1,30 @@
 """Events in, judgements out: one implementation for files and for live input."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from flowmoth.core.capabilities import CAPABILITIES, Capability
 from flowmoth.core.events import Events
-from flowmoth.core.finding import NO_FINDINGS, THRESHOLD
 from flowmoth.core.parallel import Spread
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
-from flowmoth.detections.engine import WEAK, find
 from flowmoth.detections.measures import CONNECTIONS
 from flowmoth.errors import InputError
 from flowmoth.features.names.claims import ClaimMatcher
 from flowmoth.features.rollups.records import roll_up
 from flowmoth.features.rollups.store import RollupStore
-from flowmoth.features.subjects.census import Census, take_census
+from flowmoth.features.subjects.census import take_census
 from flowmoth.features.subjects.channels import all_channels
-from flowmoth.features.subjects.feed_hits import FEED_HITS
 from flowmoth.features.subjects.part import Part
-from flowmoth.incidents.corroboration import corroborated
-from flowmoth.incidents.folding import Findings
-from flowmoth.incidents.grouper import without_hidden
-from flowmoth.incidents.summary import MAX_INCIDENTS
 from flowmoth.pipeline.inputs import Data, Inputs, open_inputs
 from flowmoth.pipeline.judgement import Judgement
+from flowmoth.pipeline.judging import judge
 from flowmoth.pipeline.setup import Setup
 
 if TYPE_CHECKING:
     from flowmoth.pipeline.flagging import Flagger
-
-_FINDINGS_AT_ONCE = 150_000
 
 Scored = tuple[pl.DataFrame, pl.DataFrame | None]
 """A step's window features, and the model's verdicts on them."""
@@ -87,44 +77,9 @@ class Watch:
 
     def judge(self, most_leads: int = 100, *, last: bool = True) -> Judgement:
         """The `last` judgement of a job also goes into its tally."""
-        setup = self.setup
-        census = take_census(self.store, setup.site)
-        findings = hidden = NO_FINDINGS
-        if census is not None:
-            findings = self._findings(census, most_leads)
-        if setup.ignore is not None:
-            hides = setup.ignore.hides(findings)
-            hidden = findings.filter(hides)
-            findings = without_hidden(findings, hides, setup.behaviours)
-        judgement = Judgement(
-            corroborated(findings), setup.behaviours, census.period if census else None
-        )
-        if last:
-            self._account(judgement, census, hidden)
-        return judgement
-
-    def _findings(self, census: Census, most_leads: int) -> pl.DataFrame:
-        setup, store = self.setup, self.store
-        sought = setup.detections, setup.behaviours, setup.feeds, most_leads, self._n_jobs
-        # How many faint leads there are depends on the parts, and must not change the rest.
-        firm = Findings(setup.behaviours, setup.ignore, self._tally)
-        faint = Findings(setup.behaviours, setup.ignore, self._tally, faint=True)
-
-        def keep(findings: pl.DataFrame) -> None:
-            for some in findings.iter_slices(_FINDINGS_AT_ONCE):
-                firm.add(some.filter(pl.col("confidence") >= WEAK))
-                faint.add(some.filter(pl.col("confidence") < WEAK))
-
-        # A loop's variable would hold one part's findings while the next part is judged.
-        deque(map(keep, find(store, census, *sought)), maxlen=0)
-        found = pl.concat([firm.gathered(), faint.gathered()], rechunk=True)
-        for loss in sorted(store.losses):
-            self._tally.lose(loss)
-        if setup.detector is None or (usual := setup.detector.hours) is None:
-            return found
-        from flowmoth.pipeline.unusual_hours import unusual_hours
-
-        return pl.concat([found, unusual_hours(store, census, usual, found)])
+        if last and self._flagger is not None:
+            self._flagger.finish()
+        return judge(self.store, self.setup, self._tally, most_leads, self._n_jobs, last=last)
 
     @cached_property
     def _flagger(self) -> "Flagger | None":
@@ -133,37 +88,6 @@ class Watch:
         from flowmoth.pipeline.flagging import Flagger
 
         return Flagger(self.setup, self._tally, self._n_jobs)
-
-    def _account(self, judgement: Judgement, census: Census | None, hidden: pl.DataFrame) -> None:
-        tally = self._tally
-        if self._flagger is not None:
-            self._flagger.finish()
-        alerts = hidden.filter(pl.col("confidence") >= THRESHOLD)
-        alerts = alerts.unique(["family", "log", "source", "target", "port", "ts", "query"])
-        tally.add("hidden", "alerts on the ignore list", int(alerts["connections"].sum()))
-        if (surplus := judgement.grouped["id"].n_unique() - MAX_INCIDENTS) > 0:
-            tally.add("evicted", "incidents of the lowest rank, for lack of room", surplus)
-            tally.lose(f"there are over {MAX_INCIDENTS:,} incidents, and the lowest are left out")
-        if census is not None:
-            self._note_what_cannot_run()
-            if not self.setup.site.home:
-                also = f" and {census.assumed_home}, which is one end of most connections"
-                also = also if census.assumed_home else ""
-                tally.note(f"home is taken to be the private ranges{also}; --home says otherwise")
-
-    def _note_what_cannot_run(self) -> None:
-        rows = self.store.rows
-        absent: dict[Capability, bool] = {
-            "connections": not rows("flows") + rows("open_flows"),
-            "dns": not rows("lookups") and "dns" not in self._tally.showing,
-        }
-        lacking = {need: "the input" for need in absent if absent[need]} | self._tally.lacking
-        for detection in self.setup.detections:
-            if detection.table == FEED_HITS.name and self.setup.feeds is None:
-                continue
-            if need := next((need for need in detection.needs if need in lacking), None):
-                cause = f"{lacking[need]} has no {CAPABILITIES[need]}"
-                self._tally.not_run.setdefault(detection.behaviour.family, cause)
 
 
 def judge_all(

@@ -7,11 +7,11 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.overview import Overview
 from flowmoth.report.overview import overview_view
 from flowmoth.report.terminal import section, spaced, text, unbroken
 from flowmoth.report.verdicts import alert_view
 from flowmoth.report.wording import percent
+from flowmoth.triage.overview import Overview
 from flowmoth.workflows.demo import CAPTURE, DESKS, HOURS, MODEL, TEST_LOG, Lesson
 
 ABOUT = [("Input", "a simulated morning in a small office"), ("Model", "the built-in detections")]

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from flowmoth.incidents.incident import Incident
 from flowmoth.report.terminal import bullets, indented, spaced, text, unbroken
 from flowmoth.report.wording import since, some_of
+from flowmoth.triage.incident import Incident
 
 Ranked = Sequence[tuple[int, Incident]]
 """Incidents, each after its place among all of them."""

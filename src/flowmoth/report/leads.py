@@ -6,10 +6,10 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.overview import Lead
 from flowmoth.report.overview import caveat_lines, opening
 from flowmoth.report.terminal import bullets, heading, indented, spaced, table, text
 from flowmoth.report.wording import counted, since
+from flowmoth.triage.overview import Lead
 
 WHAT_LEADS_ARE = (
     "A lead is worth a look, and is often harmless. Its score comes from the factors below it, "

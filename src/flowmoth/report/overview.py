@@ -6,8 +6,6 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.overview import Overview, Story
 from flowmoth.report.caveats import not_looked_for, partial_result, why_nothing
 from flowmoth.report.incidents import (
     TOLD_IN_FULL,
@@ -22,6 +20,8 @@ from flowmoth.report.incidents import (
 )
 from flowmoth.report.terminal import heading, indented, spaced, text, unbroken
 from flowmoth.report.wording import counted, period_text, some_of, timestamp
+from flowmoth.triage.incident import Incident
+from flowmoth.triage.overview import Overview, Story
 
 HOSTS_IN_FULL = 3
 _INCIDENTS_OF_A_HOST = 6

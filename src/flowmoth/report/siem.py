@@ -8,10 +8,10 @@ from ipaddress import ip_address
 from typing import Any, NamedTuple
 
 from flowmoth import __version__
-from flowmoth.incidents.incident import Incident
 from flowmoth.report import attack
 from flowmoth.report.incidents import parties
 from flowmoth.report.wording import moment
+from flowmoth.triage.incident import Incident
 
 ECS_VERSION = "8.11.0"
 _MICROSECOND = timedelta(microseconds=1)

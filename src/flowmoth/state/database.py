@@ -11,10 +11,10 @@ from typing import Self, TypeVar
 import polars as pl
 
 from flowmoth.errors import FlowmothError, OutputError, StateError
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.ledger import Entry
 from flowmoth.state.codec import packed, unpacked
 from flowmoth.state.dismissals import Dismissal
+from flowmoth.triage.incident import Incident
+from flowmoth.triage.ledger import Entry
 
 VERSION = 1
 NAME = "state.sqlite"

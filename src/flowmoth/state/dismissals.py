@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from flowmoth.core.finding import HOST, OTHER_END
-from flowmoth.incidents.incident import Incident
+from flowmoth.triage.incident import Incident
 
 _LISTED_PEERS = 1000  # past this, only an incident's addresses name them all
 

@@ -17,13 +17,13 @@ import polars as pl
 from flowmoth.errors import StateError
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.features.rollups.tables import ROLLUPS
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.ledger import Entry
-from flowmoth.incidents.summary import MAX_INCIDENTS
 from flowmoth.state import files
 from flowmoth.state.codec import packed
 from flowmoth.state.database import NAME, Database, damaged, explained
 from flowmoth.state.files import SUBFOLDER, StoredFile
+from flowmoth.triage.incident import Incident
+from flowmoth.triage.ledger import Entry
+from flowmoth.triage.summary import MAX_INCIDENTS
 
 _LOCK = "lock"
 

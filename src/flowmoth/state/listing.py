@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.incident import Incident
 from flowmoth.state.database import Database
 from flowmoth.state.dismissals import Dismissals
+from flowmoth.triage.incident import Incident
 
 
 @dataclass(frozen=True)

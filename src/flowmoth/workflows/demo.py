@@ -12,12 +12,12 @@ from flowmoth.core.metrics import Evaluation
 from flowmoth.core.tally import Progress, Tally
 from flowmoth.errors import OutputError
 from flowmoth.features.windows.counter import TRAFFIC_SPEC
-from flowmoth.incidents.overview import Overview
 from flowmoth.pipeline.inputs import read
 from flowmoth.simulate.network import START, simulate_connections, simulate_events
 from flowmoth.simulate.office import DAY
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek, write_zeek_folder
+from flowmoth.triage.overview import Overview
 from flowmoth.workflows.detect import stream_detections
 from flowmoth.workflows.evaluate import evaluate
 from flowmoth.workflows.train import train

@@ -13,12 +13,12 @@ from flowmoth.core.parallel import map_stream
 from flowmoth.core.schema import Batch, InputKind, ReadOptions
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.errors import InputError
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.overview import Overview, Story
 from flowmoth.pipeline.inputs import Data, Inputs, check_kind, input_paths, open_inputs
 from flowmoth.pipeline.keeping import Keeping
 from flowmoth.pipeline.setup import FilePath, Setup, Several, with_site_file
 from flowmoth.pipeline.watch import judge_all, needs_exact_order
+from flowmoth.triage.incident import Incident
+from flowmoth.triage.overview import Overview, Story
 
 if TYPE_CHECKING:
     from flowmoth.models.detector import Detector
@@ -137,9 +137,9 @@ def stream_detections(
     if source.kind == "traffic":
         judged = cache(lambda: judge_all(source.events(), setup, tally, n_jobs))
         if cluster is not None and source.files:
-            from flowmoth.pipeline.spread.judging import judge_spread
+            from flowmoth.pipeline.distributed.judging import judge_on_cluster
 
-            judged = cache(lambda: judge_spread(source, setup, tally, cluster, progress))
+            judged = cache(lambda: judge_on_cluster(source, setup, tally, cluster, progress))
         return Results("traffic", False, lambda: judged().incidents, lambda: judged().overview())
     if detector is None:
         raise InputError(

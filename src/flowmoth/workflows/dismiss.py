@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from flowmoth.errors import InputError
-from flowmoth.incidents.incident import Incident
 from flowmoth.pipeline.setup import FilePath, with_site_file
 from flowmoth.state.database import Database
 from flowmoth.state.dismissals import Dismissal
 from flowmoth.state.place import named_or_only_folder
+from flowmoth.triage.incident import Incident
 
 
 def dismiss(

@@ -5,10 +5,10 @@ from typing import Any
 from flowmoth.core.schema import name_key
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.incidents.overview import Lead
 from flowmoth.pipeline.inputs import Data
 from flowmoth.pipeline.setup import FilePath, Setup, Several, with_site_file
 from flowmoth.pipeline.watch import judge_traffic
+from flowmoth.triage.overview import Lead
 
 DEFAULT_TOP = 10
 

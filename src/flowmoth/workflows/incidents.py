@@ -10,13 +10,13 @@ from typing import Literal
 from flowmoth.core.addresses import parse_network
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.overview import Overview, Story
-from flowmoth.incidents.stories import tell_stories
 from flowmoth.pipeline.setup import FilePath, with_site_file
 from flowmoth.state.database import Database
 from flowmoth.state.listing import standing_incidents, stored_period
 from flowmoth.state.place import named_or_only_folder
+from flowmoth.triage.incident import Incident
+from flowmoth.triage.overview import Overview, Story
+from flowmoth.triage.stories import tell_stories
 
 Moment = str | float | datetime | None
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.overview import Lead, Overview
 from flowmoth.report import leads as lead_words
 from flowmoth.report import overview as words
 from flowmoth.report.caveats import why_nothing
@@ -14,6 +13,7 @@ from flowmoth.report.html.evidence import SAMPLE_COLUMNS
 from flowmoth.report.html.items import INCIDENT_COLUMNS, Item, host_item, incident_item, lead_item
 from flowmoth.report.html.page import MOST_LISTED, About, write_page
 from flowmoth.report.wording import period_text
+from flowmoth.triage.overview import Lead, Overview
 
 Period = tuple[float, float] | None
 

@@ -7,8 +7,6 @@ the filter can `find` in it, its `span` in time, and the parts of its details.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.overview import Lead, Story
 from flowmoth.report import attack
 from flowmoth.report import incidents as words
 from flowmoth.report import leads as lead_words
@@ -21,6 +19,8 @@ from flowmoth.report.html.evidence import (
 )
 from flowmoth.report.html.search_index import search_index
 from flowmoth.report.wording import period_text, printable, since, some_of, timestamp
+from flowmoth.triage.incident import Incident
+from flowmoth.triage.overview import Lead, Story
 
 Item = dict[str, Any]
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from flowmoth.core.units import counted, time_text
-from flowmoth.incidents.incident import Incident
-from flowmoth.incidents.overview import Link, Story
+from flowmoth.triage.incident import Incident
+from flowmoth.triage.overview import Link, Story
 
 _FURTHER_KIND = 0.5
 """How much of its score each further kind of evidence adds to what is left."""

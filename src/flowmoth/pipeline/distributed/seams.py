@@ -9,8 +9,8 @@ from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
 from flowmoth.features.names.claims import ClaimMatcher
 from flowmoth.io.ordering.copies import CLOCK_SECONDS, REMEMBERED_ROWS
-from flowmoth.pipeline.spread.plan import Span
-from flowmoth.pipeline.spread.reading import SpanResult
+from flowmoth.pipeline.distributed.plan import Span
+from flowmoth.pipeline.distributed.reading import SpanResult
 
 _LOOK_BACK_RECORDS = 4 * REMEMBERED_ROWS  # one process remembers so many of four logs
 _TELLING_MATCHES = 5

@@ -22,8 +22,8 @@ from flowmoth.core.memory import detached
 from flowmoth.core.parallel import read_ahead
 from flowmoth.core.spilling import needing_room
 from flowmoth.core.tally import Tally
-from flowmoth.incidents.grouper import group, without_hidden
-from flowmoth.incidents.ignore import IgnoreList
+from flowmoth.triage.grouper import group, without_hidden
+from flowmoth.triage.ignore import IgnoreList
 
 MOST_FINDINGS = 600_000
 """Up to this many are kept as they are."""

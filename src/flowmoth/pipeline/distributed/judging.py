@@ -13,13 +13,13 @@ from flowmoth.features.rollups.records import roll_up
 from flowmoth.io.file_streams import Reading
 from flowmoth.io.sources import Source
 from flowmoth.io.traffic import account_for, input_name
+from flowmoth.pipeline.distributed.plan import Span, cut
+from flowmoth.pipeline.distributed.reading import SpanResult, read_span
+from flowmoth.pipeline.distributed.seams import held_back, mended
+from flowmoth.pipeline.distributed.store import ClusterStore
 from flowmoth.pipeline.inputs import Inputs
 from flowmoth.pipeline.judgement import Judgement
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.spread.plan import Span, cut
-from flowmoth.pipeline.spread.reading import SpanResult, read_span
-from flowmoth.pipeline.spread.seams import held_back, mended
-from flowmoth.pipeline.spread.store import SpreadStore
 from flowmoth.pipeline.watch import Watch, needs_exact_order
 
 MOST_CARRIED_BYTES = 1 << 30
@@ -28,12 +28,12 @@ _STEPS_AHEAD = 32  # wait here for their verdicts
 _READING_SHARE = 0.6
 
 
-def judge_spread(
+def judge_on_cluster(
     source: Inputs, setup: Setup, tally: Tally, cluster: Cluster, progress: Progress
 ) -> Judgement:
     """As `judge_all`, with the same tally. The source must have `files`."""
     with tempfile.TemporaryDirectory(prefix="flowmoth-", ignore_cleanup_errors=True) as folder:
-        store = SpreadStore(Path(folder), cluster)
+        store = ClusterStore(Path(folder), cluster)
         watch = Watch(setup, tally, store)
         if needs_exact_order(setup):
             watch.take_all(source.events(), partial(cluster.map, most_ahead=_STEPS_AHEAD))
@@ -44,7 +44,7 @@ def judge_spread(
 
 
 def _roll_up(
-    files: Sequence[Source], store: SpreadStore, tally: Tally, cluster: Cluster, progress: Progress
+    files: Sequence[Source], store: ClusterStore, tally: Tally, cluster: Cluster, progress: Progress
 ) -> None:
     spans = cut(files, cluster.threads())
     read: dict[Span, SpanResult] = {}
@@ -69,7 +69,7 @@ def _roll_up(
 
 
 def _read(
-    spans: list[Span], store: SpreadStore, cluster: Cluster
+    spans: list[Span], store: ClusterStore, cluster: Cluster
 ) -> Iterator[tuple[Span, SpanResult]]:
     """A lone span is read here, where there are more threads for it."""
     task = partial(read_span, store.folder)

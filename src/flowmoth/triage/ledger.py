@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from flowmoth.core.finding import Reason
-from flowmoth.incidents.incident import Incident
+from flowmoth.triage.incident import Incident
 
 MAX_MERGED = 100
 _MOST_NAMED = 20

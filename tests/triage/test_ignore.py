@@ -5,7 +5,7 @@ import pytest
 
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.incidents.ignore import IgnoreList
+from flowmoth.triage.ignore import IgnoreList
 
 FAMILIES = ("port scan", "host sweep", "beacon", "background scan")
 

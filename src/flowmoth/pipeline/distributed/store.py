@@ -36,7 +36,7 @@ def write_frame(rows: pl.DataFrame, folder: Path) -> Path:
     return path
 
 
-class SpreadStore(RollupStore):
+class ClusterStore(RollupStore):
     """Workers that can use its folder read their parts themselves. The others are sent them."""
 
     def __init__(self, folder: Path, cluster: Cluster) -> None:

@@ -5,9 +5,9 @@ import pytest
 from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
 from flowmoth.features.rollups.store import RollupStore
-from flowmoth.incidents import folding
 from flowmoth.pipeline.setup import Setup
 from flowmoth.pipeline.watch import Watch
+from flowmoth.triage import folding
 from tests.traffic import DESK, REFUSED, SERVER, connections, judge, timer
 
 COUNT = 6000

@@ -3,10 +3,10 @@
 import polars as pl
 
 from flowmoth.core.finding import HOST, OTHER_END, SCORE, Behaviours
-from flowmoth.incidents.counts import count_groups
-from flowmoth.incidents.overview import Lead
-from flowmoth.incidents.summary import MAX_LISTED
-from flowmoth.incidents.wording import Counts, Wording
+from flowmoth.triage.counts import count_groups
+from flowmoth.triage.overview import Lead
+from flowmoth.triage.summary import MAX_LISTED
+from flowmoth.triage.wording import Counts, Wording
 
 
 def best_leads(

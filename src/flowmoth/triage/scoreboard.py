@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from flowmoth.core.schema import NORMAL
-from flowmoth.incidents.coverage import DAY, Coverage
+from flowmoth.triage.coverage import DAY, Coverage
 
 
 class Scoreboard:

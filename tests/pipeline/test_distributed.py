@@ -16,13 +16,13 @@ from flowmoth.core.events import Events, record_times
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.features.rollups.store import RollupStore
-from flowmoth.incidents import folding
-from flowmoth.pipeline.spread import judging, reading, store
+from flowmoth.pipeline.distributed import judging, reading, store
 from flowmoth.pipeline.watch import Watch
 from flowmoth.simulate.attacks import ATTACKS
 from flowmoth.simulate.network import START, simulate_connections, simulate_events
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek, write_zeek_folder
+from flowmoth.triage import folding
 from flowmoth.workflows.detect import stream_detections
 
 HOUR = 3600
@@ -237,7 +237,7 @@ def test_a_limit_that_a_worker_passes_makes_the_result_partial(office, tmp_path,
 def test_a_worker_that_joined_without_the_folder_costs_nothing(office, tmp_path, monkeypatch):
     write_zeek(office.conn[:600], log := tmp_path / "conn.log")
     monkeypatch.setattr(store, "FEWEST_ROWS", 10)
-    monkeypatch.setattr(store.SpreadStore, "is_shared", True)
+    monkeypatch.setattr(store.ClusterStore, "is_shared", True)
     monkeypatch.setattr(store, "can_use", unusable)
     assert detected(log, cluster := Elsewhere()) == detected(log)
     assert cluster.given("_on_lane")

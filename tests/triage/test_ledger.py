@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from flowmoth.incidents.ledger import Ledger
+from flowmoth.triage.ledger import Ledger
 from tests.state.logs import scan
 from tests.traffic import incidents
 

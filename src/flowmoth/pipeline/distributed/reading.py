@@ -20,8 +20,8 @@ from flowmoth.io.file_streams import Reading
 from flowmoth.io.logs.bundles import SilentTally
 from flowmoth.io.ordering.copies import fingerprints
 from flowmoth.io.traffic import count_made, read_originals
-from flowmoth.pipeline.spread.plan import Span
-from flowmoth.pipeline.spread.store import can_use, write_frame
+from flowmoth.pipeline.distributed.plan import Span
+from flowmoth.pipeline.distributed.store import can_use, write_frame
 
 _NAMED_LOGS: tuple[Log, ...] = ("open_conn", "conn")
 

@@ -7,10 +7,10 @@ import polars as pl
 from flowmoth.core.finding import Behaviours
 from flowmoth.core.groups import looked_up
 from flowmoth.features.rollups.rollup import HOUR
-from flowmoth.incidents.counts import count_groups
-from flowmoth.incidents.incident import Detail, Incident
-from flowmoth.incidents.wireshark import display_filter
-from flowmoth.incidents.wording import Counts, Wording
+from flowmoth.triage.counts import count_groups
+from flowmoth.triage.incident import Detail, Incident
+from flowmoth.triage.wireshark import display_filter
+from flowmoth.triage.wording import Counts, Wording
 
 MAX_LISTED = 20
 """The most sources, targets, ports or names that an incident lists."""

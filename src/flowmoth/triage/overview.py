@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flowmoth.core.finding import Reason
-from flowmoth.incidents.incident import Incident
+from flowmoth.triage.incident import Incident
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""From findings to ranked incidents, the hosts' stories and leads."""
