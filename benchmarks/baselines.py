@@ -21,10 +21,10 @@ from flowmoth.core.tally import Tally
 from flowmoth.core.units import time_text
 from flowmoth.io.ordering.external_sort import by_end
 from flowmoth.models.baseline_features import BASELINE_COSTS
+from flowmoth.pipeline.analyzer import judge_all
 from flowmoth.pipeline.baseline import train_baseline
 from flowmoth.pipeline.inputs import open_inputs, open_traffic
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import judge_all
 from flowmoth.simulate.records import address, finish
 
 TUNED_ON = (

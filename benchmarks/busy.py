@@ -24,8 +24,8 @@ from benchmarks.scenarios.suite import scenario_events
 from flowmoth.cli.main import tune_allocator
 from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
+from flowmoth.pipeline.analyzer import judge_all
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import judge_all
 from flowmoth.simulate.network import START
 
 HOURS, RATES = 2.0, (10, 1000, 3000)

@@ -5,8 +5,8 @@ import polars as pl
 
 from flowmoth.core.events import LOG_SCHEMAS, Events
 from flowmoth.core.tally import Tally
+from flowmoth.pipeline.analyzer import judge_all
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import judge_all
 
 START = 1_700_000_000.0
 DESK, SERVER, OUTSIDER = "10.0.1.50", "10.0.0.10", "203.0.113.9"

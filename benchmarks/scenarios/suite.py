@@ -8,8 +8,8 @@ from benchmarks.scenarios.lookalikes import LOOKALIKES
 from flowmoth.core.events import Events
 from flowmoth.core.schema import NORMAL
 from flowmoth.core.tally import Tally
+from flowmoth.pipeline.analyzer import judge_all
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import judge_all
 from flowmoth.simulate.network import START
 from flowmoth.simulate.records import finish
 

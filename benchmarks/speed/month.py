@@ -34,8 +34,8 @@ _CALLS_A_DAY = 288
 # Waiting for the usual pauses would only make the benchmark longer.
 _SERVICE = """
 from flowmoth.cli.main import main
-from flowmoth.pipeline import live, pace
-live.COMMIT_SECONDS, pace.Pace._pause = 0.0, lambda *_: None
+from flowmoth.pipeline import live, schedule
+live.COMMIT_SECONDS, schedule.Schedule._pause = 0.0, lambda *_: None
 main()
 """
 

@@ -9,9 +9,9 @@ from flowmoth.detections.library import load_detections
 from flowmoth.errors import InputError
 from flowmoth.features.windows.counter import WindowFeatures
 from flowmoth.pipeline import baseline_sample as held
+from flowmoth.pipeline.analyzer import judge_traffic
 from flowmoth.pipeline.baseline import calibrate_traffic, fit_budget, train_baseline
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import judge_traffic
 from flowmoth.simulate.network import START, simulate_connections
 
 DAY = 86400

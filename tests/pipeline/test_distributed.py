@@ -16,8 +16,8 @@ from flowmoth.core.events import Events, record_times
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.features.rollups.store import RollupStore
+from flowmoth.pipeline.analyzer import Analyzer
 from flowmoth.pipeline.distributed import judging, reading, store
-from flowmoth.pipeline.watch import Watch
 from flowmoth.simulate.attacks import ATTACKS
 from flowmoth.simulate.network import START, simulate_connections, simulate_events
 from flowmoth.simulate.pcap import write_pcap
@@ -105,15 +105,15 @@ def detected(inputs, cluster=None, **settings):
 def rolled_up(inputs, cluster=None):
     """The rollups and the tally, which show more than incidents do and take less time."""
 
-    def rollups(watch):
-        (tables,) = RollupStore.by_source(watch.store)
+    def rollups(analyzer):
+        (tables,) = RollupStore.by_source(analyzer.store)
         flows = tables["flows"].with_columns(pl.col("calls").list.sort())
         found.extend([flows.sort(pl.exclude("calls")).rows(), tables["lookups"].height])
         raise StopIteration
 
     found, tally = [], Tally()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Watch, "judge", lambda watch, *_: rollups(watch))
+        patch.setattr(Analyzer, "judge", lambda analyzer, *_: rollups(analyzer))
         with pytest.raises(StopIteration):
             stream_detections(inputs, cluster=cluster, tally=tally).overview()
     return *found, tally.to_dict()

@@ -12,9 +12,9 @@ from flowmoth.core.site import Site
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.features.rollups.store import RollupStore
-from flowmoth.pipeline.live import LiveWatch
+from flowmoth.pipeline.analyzer import Analyzer
+from flowmoth.pipeline.live import LiveRun
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import Watch
 from flowmoth.simulate.network import START, simulate_events
 from flowmoth.state.folder import State
 
@@ -105,7 +105,7 @@ def test_what_a_detection_names_raises_no_second_incident(baseline):
 def test_the_judgement_is_the_same_in_parts(baseline, tomorrow):
     events = planted(tomorrow, UPLOAD, DESK)[0]
     with RollupStore(most_rows=150) as store:
-        watch = Watch(Setup(detector=baseline), Tally(), store)
+        watch = Analyzer(Setup(detector=baseline), Tally(), store)
         watch.take(replace(events, conn=events.conn.clear()))
         watch.take(Events(conn=events.conn))
         assert not store.is_one_part
@@ -117,7 +117,7 @@ def test_the_judgement_is_the_same_in_parts(baseline, tomorrow):
 def test_live_input_opens_the_incident_once_and_withdraws_nothing(baseline, tomorrow):
     connections = planted(tomorrow, UPLOAD, DESK)[0].conn
     steps = [Events(conn=rows) for rows in connections.iter_slices(connections.height // 3 + 1)]
-    said = unusual(LiveWatch(State(None), Setup(detector=baseline), Tally()).read(steps))
+    said = unusual(LiveRun(State(None), Setup(detector=baseline), Tally()).read(steps))
     (whole,) = unusual(incidents(Events(conn=connections), HOME, baseline))
     assert [(one.id, one.status) for one in said] == [(whole.id, "open"), (whole.id, "closed")]
     assert said[-1].reasons == whole.reasons

@@ -12,8 +12,8 @@ from flowmoth.core.tally import Tally
 from flowmoth.errors import StateError
 from flowmoth.io.live import streams
 from flowmoth.io.live.followed_log import FollowedLog
-from flowmoth.pipeline import health, live, pace
-from flowmoth.pipeline.live import LiveWatch
+from flowmoth.pipeline import health, live, schedule
+from flowmoth.pipeline.live import LiveRun
 from flowmoth.pipeline.setup import Setup
 from flowmoth.state.folder import State
 from flowmoth.workflows.detect import stream_detections
@@ -46,8 +46,8 @@ def impatient(monkeypatch):
 @pytest.fixture
 def eager(monkeypatch):
     """Every step is judged and committed."""
-    monkeypatch.setattr(pace.Pace, "_pause", lambda self, began: None)
-    monkeypatch.setattr(pace, "SHORTEST_PAUSE", 0.0)
+    monkeypatch.setattr(schedule.Schedule, "_pause", lambda self, began: None)
+    monkeypatch.setattr(schedule, "SHORTEST_PAUSE", 0.0)
     monkeypatch.setattr(live, "COMMIT_SECONDS", 0.0)
 
 
@@ -72,7 +72,7 @@ def archive(current, name, data):
 
 def watched(steps, tally=None, detector=None):
     tally = Tally() if tally is None else tally
-    watch = LiveWatch(State(None), Setup(detector=detector), tally)
+    watch = LiveRun(State(None), Setup(detector=detector), tally)
     return list(watch.read(steps)), watch.overview()
 
 
@@ -234,7 +234,7 @@ def test_without_a_state_old_traffic_is_pruned_too(eager):
     rows = rows_of(beacon(12), scan(HOUR), chatter(12))
     steps = [Events(conn=during(rows, day * DAY, (day + 4) * DAY)) for day in range(0, 16, 4)]
     state = State(None)
-    watch = LiveWatch(state, Setup(), Tally())
+    watch = LiveRun(state, Setup(), Tally())
     told = [(one.family, one.status) for one in watch.read(steps)]
     assert sorted(told) == [(f, s) for f in ("beacon", "port scan") for s in ("closed", "open")]
     assert sorted(one.connections for one in watch.overview().incidents) == [300, 12 * 288]
@@ -243,11 +243,11 @@ def test_without_a_state_old_traffic_is_pruned_too(eager):
 
 
 def test_while_a_slow_judgement_runs_the_latest_hours_are_judged(monkeypatch, eager):
-    monkeypatch.setattr(pace, "SLOW_SECONDS", 0.0)
-    go_on, judge = threading.Event(), live.LongWatch.judge
-    monkeypatch.setattr(live.LongWatch, "judge", lambda *own: go_on.wait(60) and judge(*own))
+    monkeypatch.setattr(schedule, "SLOW_SECONDS", 0.0)
+    go_on, judge = threading.Event(), live.Monitor.judge
+    monkeypatch.setattr(live.Monitor, "judge", lambda *own: go_on.wait(60) and judge(*own))
     steps = [Events(conn=ROWS), scan(DAY + 100)]
-    events = LiveWatch(State(None), Setup(), Tally()).read(steps)
+    events = LiveRun(State(None), Setup(), Tally()).read(steps)
     assert next(events).family == "port scan"
     go_on.set()
     rest = [(one.family, one.status, one.withdrawn) for one in events]
@@ -259,8 +259,8 @@ def test_while_a_slow_judgement_runs_the_latest_hours_are_judged(monkeypatch, ea
 
 
 def test_traffic_that_cannot_be_judged_in_time_is_a_loss(monkeypatch):
-    monkeypatch.setattr(pace, "SLOW_SECONDS", 0.0)
-    monkeypatch.setattr(pace, "LONGEST_PAUSE", 0.001)
+    monkeypatch.setattr(schedule, "SLOW_SECONDS", 0.0)
+    monkeypatch.setattr(schedule, "LONGEST_PAUSE", 0.001)
     watched([scan(0)], tally := Tally())
     assert "too much for this machine" in tally.losses[0]
 

@@ -5,8 +5,8 @@ import pytest
 from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
 from flowmoth.features.rollups.store import RollupStore
+from flowmoth.pipeline.analyzer import Analyzer
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import Watch
 from flowmoth.triage import folding
 from tests.traffic import DESK, REFUSED, SERVER, connections, judge, timer
 
@@ -51,7 +51,7 @@ def test_too_many_separate_findings_are_a_loss(monkeypatch):
 
 def test_a_huge_source_and_a_huge_target_are_judged_in_pieces(exact):
     with RollupStore(most_rows=2500) as store:
-        watch = Watch(Setup(), tally := Tally(), store)
+        watch = Analyzer(Setup(), tally := Tally(), store)
         watch.take(Events.concat([FLOOD, SWEEP, BEACON]))
         parts = [*(part["flows"] for part in store.by_source()), *store.by_hour("flows")]
         found = totals(watch.judge())
@@ -66,7 +66,7 @@ def test_a_huge_source_and_a_huge_target_are_judged_in_pieces(exact):
 def test_a_scanners_quiet_channels_stay_whole_and_a_busy_source_is_a_loss():
     def judged(*steps):
         with RollupStore(most_rows=2500) as store:
-            watch = Watch(Setup(), tally := Tally(), store)
+            watch = Analyzer(Setup(), tally := Tally(), store)
             watch.take(Events.concat(steps))
             return watch.judge().incidents, tally.losses
 

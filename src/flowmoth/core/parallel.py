@@ -1,4 +1,4 @@
-"""Spreading work over threads, and independent runs over a cluster. Results keep their order."""
+"""Running work on threads, and independent runs on a cluster. Results keep their order."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ from flowmoth.errors import FlowmothError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 """Like `map`, but the function may run on other machines."""
 
 _run_executor: ContextVar[Executor | None] = ContextVar("run_executor", default=None)

@@ -15,10 +15,10 @@ from flowmoth.errors import InputError
 from flowmoth.features.rollups.records import RECORD_KEY
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.features.subjects.census import take_census
+from flowmoth.pipeline.analyzer import Analyzer
 from flowmoth.pipeline.baseline_hours import HeldHours, HourReader
 from flowmoth.pipeline.labels import skip_labelled_attacks
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import Watch
 from flowmoth.triage.coverage import DAY, Coverage
 
 MAX_HELD_VALUES = 24_000_000
@@ -47,16 +47,16 @@ def hold_traffic(
     """These features, and the hosts' hours, of what neither a label nor a detection names."""
     sample = ConnectionSample(names, tally)
     with RollupStore() as store:
-        watch = Watch(Setup(site), Tally(), store)
+        analyzer = Analyzer(Setup(site), Tally(), store)
         for events, batch in steps:
             # The batch's families follow --normal-label.
             families = pl.lit(None, pl.String) if batch.families is None else batch.families
-            watch.take(replace(events, conn=events.conn.with_columns(family=families)))
+            analyzer.take(replace(events, conn=events.conn.with_columns(family=families)))
             sample.see(batch)
         census = take_census(store, site)
         if census is None or not sample.rows_read:
             raise InputError("the input has no connections to learn from")
-        judgement = watch.judge()
+        judgement = analyzer.judge()
         named = judgement.grouped.filter(log="conn")
         count = int(named["connections"].sum())
         tally.add("skipped", "connections that the detections name", count)

@@ -9,7 +9,7 @@ import polars as pl
 
 from flowmoth.core.events import Events
 from flowmoth.core.finding import THRESHOLD
-from flowmoth.core.parallel import Spread
+from flowmoth.core.parallel import Mapper
 from flowmoth.core.tally import Tally
 from flowmoth.detections.engine import CONFIDENCE_DIGITS
 from flowmoth.detections.measures import CONNECTIONS
@@ -55,9 +55,9 @@ class Flagger:
         return self._noted(features, _model_verdicts(self._detector, self._n_jobs, features))
 
     def see_all(
-        self, steps: Iterable[Events], spread: Spread
+        self, steps: Iterable[Events], mapper: Mapper
     ) -> Iterator[tuple[Events, tuple[pl.DataFrame, pl.DataFrame | None]]]:
-        """Each step with what `see` gives. Windows are counted here; `spread` runs the model."""
+        """Each step with what `see` gives. Windows are counted here; `mapper` runs the model."""
         if (detector := self._detector) is None:
             yield from ((events, self.see(events)) for events in steps)
             return
@@ -67,7 +67,7 @@ class Flagger:
             waiting.append((events, features := self._count(events)))
             return features.select(detector.spec.names)
 
-        for verdicts in spread(partial(_model_verdicts, detector, 1), map(counted, steps)):
+        for verdicts in mapper(partial(_model_verdicts, detector, 1), map(counted, steps)):
             events, features = waiting.popleft()
             yield events, self._noted(features, verdicts)
 

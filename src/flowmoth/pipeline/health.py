@@ -1,4 +1,4 @@
-"""What a running watch says of its input: that it is silent or skipped, and how much was read."""
+"""What a live run says of its input: that it is silent or skipped, and how much was read."""
 
 import logging
 import time

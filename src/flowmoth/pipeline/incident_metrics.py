@@ -9,8 +9,8 @@ from flowmoth.core.events import Events
 from flowmoth.core.schema import Batch
 from flowmoth.core.tally import Tally
 from flowmoth.features.rollups.store import RollupStore
+from flowmoth.pipeline.analyzer import Analyzer
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import Watch
 from flowmoth.triage.scoreboard import Scoreboard
 
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ def incident_metrics(
     """
     scoreboard = Scoreboard()
     with RollupStore() as store:
-        watch = Watch(Setup(detector=detector), Tally(), store)
+        analyzer = Analyzer(Setup(detector=detector), Tally(), store)
         for events, batch in steps:
             verdicts = None
             if detector is not None and len(batch):
                 verdicts = detector.verdicts(batch.features, n_jobs)
                 on_scored(batch, verdicts)
             scoreboard.see(events.conn)
-            watch.take(events, (batch.features, verdicts))
-        return scoreboard.figures(watch.judge().grouped)
+            analyzer.take(events, (batch.features, verdicts))
+        return scoreboard.figures(analyzer.judge().grouped)

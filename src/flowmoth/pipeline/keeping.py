@@ -15,8 +15,8 @@ from flowmoth.triage.incident import Incident
 from flowmoth.triage.overview import Overview
 
 if TYPE_CHECKING:
-    from flowmoth.pipeline.increment import Increment
-    from flowmoth.pipeline.live import LiveWatch
+    from flowmoth.pipeline.incremental import Increment
+    from flowmoth.pipeline.live import LiveRun
     from flowmoth.state.folder import State
 
 Live = tuple[Callable[[], Iterator[Incident]], Callable[[], Overview]]
@@ -62,7 +62,7 @@ class Keeping:
         return lambda: watch.read(pipe.events()), watch.overview
 
     def read_new(self, source: Inputs) -> "Increment":
-        from flowmoth.pipeline.increment import judge_increment
+        from flowmoth.pipeline.incremental import judge_increment
 
         with self._state() as state:
             return judge_increment(source, state, self.setup, self.tally, self.n_jobs)
@@ -89,11 +89,11 @@ class Keeping:
         self.tally.note(f"the state is kept in {folder}")
         return State(folder, fresh=self.fresh)
 
-    def _live(self, state: "State") -> "LiveWatch":
-        from flowmoth.pipeline.live import LiveWatch
+    def _live(self, state: "State") -> "LiveRun":
+        from flowmoth.pipeline.live import LiveRun
 
         with ExitStack() as on_failure:
             on_failure.push(state)
-            watch = LiveWatch(state, self.setup, self.tally, self.n_jobs)
+            watch = LiveRun(state, self.setup, self.tally, self.n_jobs)
             on_failure.pop_all()
         return watch

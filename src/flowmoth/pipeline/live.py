@@ -16,12 +16,12 @@ from flowmoth.io.live.follower import Follower
 from flowmoth.io.ordering.external_sort import Traffic
 from flowmoth.io.ordering.present import LONGEST_LAG
 from flowmoth.io.ordering.reorder_buffer import ReorderBuffer
+from flowmoth.pipeline.analyzer import needs_exact_order
 from flowmoth.pipeline.health import Health
-from flowmoth.pipeline.long_watch import LongWatch
-from flowmoth.pipeline.pace import Pace
+from flowmoth.pipeline.monitor import Monitor
 from flowmoth.pipeline.reader_memory import ReaderMemory
+from flowmoth.pipeline.schedule import Schedule
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import needs_exact_order
 from flowmoth.state.files import conformed
 from flowmoth.state.folder import State
 from flowmoth.state.listing import standing_incidents
@@ -34,12 +34,12 @@ COMMIT_SECONDS = 15.0
 _NAMED_CONNECTIONS = {**CONNECTION_SCHEMA, "claimed": pl.String, "proxied": pl.Boolean}
 
 
-class LiveWatch:
+class LiveRun:
     """Gives each incident as it opens and as it closes. No event is given before its commit."""
 
     def __init__(self, state: State, setup: Setup, tally: Tally, n_jobs: int | None = None) -> None:
         self._state, self._tally = state, tally
-        self._watch = LongWatch(state, setup, tally, n_jobs)
+        self._monitor = Monitor(state, setup, tally, n_jobs)
         self._memory = ReaderMemory(state, tally)
         self._follower: Follower | None = None
         self._buffer = ReorderBuffer(tally) if needs_exact_order(setup) else None
@@ -60,20 +60,22 @@ class LiveWatch:
         """An empty step says that there is nothing more for now. The state is closed at the end."""
         with self._state:
             yield from self._state.deliver()
-            watch, health = self._watch, Health(self._tally)
-            pace = Pace(watch, self._tally)
+            monitor, health = self._monitor, Health(self._tally)
+            schedule = Schedule(monitor, self._tally)
             for waiting in self._state.frames["unscored"] if self._buffer else ():
                 self._put_in_order(conformed(waiting, _NAMED_CONNECTIONS))
             for events in stream:
                 self._take(events)
                 health.check()
-                if pace.judge_if_due():
+                if schedule.judge_if_due():
                     self._is_committed = False
-                if not events and not watch.has_unjudged:
-                    watch.events += watch.ledger.advance(self._clock())
-                if watch.events or not (self._is_committed or time.monotonic() < self._commit_due):
+                if not events and not monitor.has_unjudged:
+                    monitor.events += monitor.ledger.advance(self._clock())
+                if monitor.events or not (
+                    self._is_committed or time.monotonic() < self._commit_due
+                ):
                     yield from self._commit()
-            yield from self._finish(pace)
+            yield from self._finish(schedule)
 
     def overview(self) -> Overview:
         """Once iteration has ended: all the incidents that the state holds."""
@@ -82,7 +84,7 @@ class LiveWatch:
     def _take(self, events: Events) -> None:
         if events:
             self._heard, self._is_committed = time.monotonic(), False
-            self._put_in_order(self._watch.roll_up(events).conn)
+            self._put_in_order(self._monitor.roll_up(events).conn)
         elif self._buffer is not None:
             self._score(self._buffer.tick())
 
@@ -93,34 +95,34 @@ class LiveWatch:
     def _score(self, traffic: Traffic) -> None:
         for connections, clock in traffic:
             if clock < self._scored_until:
-                self._watch.watch.restart_windows()
+                self._monitor.analyzer.restart_windows()
             self._scored_until = clock
-            self._watch.flag(Events(conn=connections, clock=clock))
+            self._monitor.flag(Events(conn=connections, clock=clock))
 
     def _clock(self) -> float:
         """On a quiet link time goes on, but stays behind what the sensor may yet write."""
         silence = time.monotonic() - self._heard
         if silence > LONGEST_LAG:
-            self._watch.present.settle()
-        return self._watch.present.time + max(silence - LONGEST_LAG, 0)
+            self._monitor.present.settle()
+        return self._monitor.present.time + max(silence - LONGEST_LAG, 0)
 
     def _commit(self) -> Iterator[Incident]:
         began = time.monotonic()
-        records, frames = self._memory.to_commit(self._watch.progress.horizon, self._follower)
+        records, frames = self._memory.to_commit(self._monitor.progress.horizon, self._follower)
         held = self._buffer.held() if self._buffer and self._state.is_durable else None
-        self._watch.commit(records, {**frames, "unscored": [] if held is None else [held]})
+        self._monitor.commit(records, {**frames, "unscored": [] if held is None else [held]})
         now = time.monotonic()
         self._commit_due, self._is_committed = now + max(COMMIT_SECONDS, 20 * (now - began)), True
         yield from self._state.deliver()
 
-    def _finish(self, pace: Pace) -> Iterator[Incident]:
-        watch = self._watch
+    def _finish(self, schedule: Schedule) -> Iterator[Incident]:
+        monitor = self._monitor
         if self._buffer is not None:
             self._score(self._buffer.flush())
         yield from self._commit()  # whoever asked for the stop may not wait for a judgement
-        pace.wait()
-        watch.finish()
-        watch.events += watch.ledger.interrupt()
+        schedule.wait()
+        monitor.finish()
+        monitor.events += monitor.ledger.interrupt()
         yield from self._commit()
         standing = standing_incidents(self._state.database, self._tally)
-        self._overview = watch.overview([replace(one, status="closed") for one in standing])
+        self._overview = monitor.overview([replace(one, status="closed") for one in standing])

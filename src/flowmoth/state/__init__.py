@@ -1,1 +1,1 @@
-"""What a watch keeps between runs: a folder of Parquet files and one SQLite database."""
+"""What is kept between runs: a folder of Parquet files and one SQLite database."""

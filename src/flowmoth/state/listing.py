@@ -12,7 +12,7 @@ from flowmoth.triage.incident import Incident
 
 @dataclass(frozen=True)
 class Progress:
-    """How far the watch has come. Times are the traffic's."""
+    """How far monitoring has come. Times are the traffic's."""
 
     present: float = -math.inf
     period: tuple[float, ...] = ()

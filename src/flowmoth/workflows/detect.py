@@ -13,10 +13,10 @@ from flowmoth.core.parallel import map_stream
 from flowmoth.core.schema import Batch, InputKind, ReadOptions
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.errors import InputError
+from flowmoth.pipeline.analyzer import judge_all, needs_exact_order
 from flowmoth.pipeline.inputs import Data, Inputs, check_kind, input_paths, open_inputs
 from flowmoth.pipeline.keeping import Keeping
 from flowmoth.pipeline.setup import FilePath, Setup, Several, with_site_file
-from flowmoth.pipeline.watch import judge_all, needs_exact_order
 from flowmoth.triage.incident import Incident
 from flowmoth.triage.overview import Overview, Story
 

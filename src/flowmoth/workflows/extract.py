@@ -14,10 +14,10 @@ from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError, OutputError
 from flowmoth.features.names.connections import ConnectionNamer
 from flowmoth.io.table_file import TABLE_WRITERS
+from flowmoth.pipeline.analyzer import channel_tables, judge_traffic
 from flowmoth.pipeline.incident_records import IncidentRecords
 from flowmoth.pipeline.inputs import Data, Inputs, input_paths, open_inputs
 from flowmoth.pipeline.setup import FilePath, Setup, Several, with_site_file
-from flowmoth.pipeline.watch import channel_tables, judge_traffic
 
 if TYPE_CHECKING:
     from flowmoth.models.detector import Detector

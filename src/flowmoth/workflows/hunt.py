@@ -5,9 +5,9 @@ from typing import Any
 from flowmoth.core.schema import name_key
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
+from flowmoth.pipeline.analyzer import judge_traffic
 from flowmoth.pipeline.inputs import Data
 from flowmoth.pipeline.setup import FilePath, Setup, Several, with_site_file
-from flowmoth.pipeline.watch import judge_traffic
 from flowmoth.triage.overview import Lead
 
 DEFAULT_TOP = 10

@@ -13,6 +13,7 @@ from flowmoth.features.rollups.records import roll_up
 from flowmoth.io.file_streams import Reading
 from flowmoth.io.sources import Source
 from flowmoth.io.traffic import account_for, input_name
+from flowmoth.pipeline.analyzer import Analyzer, needs_exact_order
 from flowmoth.pipeline.distributed.plan import Span, cut
 from flowmoth.pipeline.distributed.reading import SpanResult, read_span
 from flowmoth.pipeline.distributed.seams import held_back, mended
@@ -20,7 +21,6 @@ from flowmoth.pipeline.distributed.store import ClusterStore
 from flowmoth.pipeline.inputs import Inputs
 from flowmoth.pipeline.judgement import Judgement
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import Watch, needs_exact_order
 
 MOST_CARRIED_BYTES = 1 << 30
 """Of a span whose rollups must return in one message. A larger one is read here."""
@@ -34,13 +34,13 @@ def judge_on_cluster(
     """As `judge_all`, with the same tally. The source must have `files`."""
     with tempfile.TemporaryDirectory(prefix="flowmoth-", ignore_cleanup_errors=True) as folder:
         store = ClusterStore(Path(folder), cluster)
-        watch = Watch(setup, tally, store)
+        analyzer = Analyzer(setup, tally, store)
         if needs_exact_order(setup):
-            watch.take_all(source.events(), partial(cluster.map, most_ahead=_STEPS_AHEAD))
+            analyzer.take_all(source.events(), partial(cluster.map, most_ahead=_STEPS_AHEAD))
         else:
             _roll_up(source.files, store, tally, cluster, progress)
         progress("judging", _READING_SHARE)
-        return watch.judge()
+        return analyzer.judge()
 
 
 def _roll_up(

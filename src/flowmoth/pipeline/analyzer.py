@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from flowmoth.core.events import Events
-from flowmoth.core.parallel import Spread
+from flowmoth.core.parallel import Mapper
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.detections.measures import CONNECTIONS
@@ -37,7 +37,7 @@ def needs_exact_order(setup: Setup) -> bool:
     return setup.detector is not None or any(one.table == CONNECTIONS for one in setup.detections)
 
 
-class Watch:
+class Analyzer:
     """Rolls traffic up as it comes. A judgement depends only on what the rollups then hold."""
 
     def __init__(
@@ -50,10 +50,10 @@ class Watch:
         """`scored` spares a caller who has scored the connections from having it done twice."""
         self.flag(self.roll_up(events), scored)
 
-    def take_all(self, stream: Iterable[Events], spread: Spread) -> None:
+    def take_all(self, stream: Iterable[Events], mapper: Mapper) -> None:
         """As `take` for each step of a stream in exact order, with a model that runs elsewhere."""
         assert self._flagger is not None
-        for named, scored in self._flagger.see_all(map(self.roll_up, stream), spread):
+        for named, scored in self._flagger.see_all(map(self.roll_up, stream), mapper):
             self.flag(named, scored)
 
     def roll_up(self, events: Events) -> Events:
@@ -99,11 +99,11 @@ def judge_all(
 ) -> Judgement:
     """Read a stream to its end, and judge it once."""
     with RollupStore() as store:
-        watch = Watch(setup, tally, store, n_jobs)
+        analyzer = Analyzer(setup, tally, store, n_jobs)
         for events in stream:
-            watch.take(events)
-        judgement = watch.judge(most_leads)
-    if judgement.period is None and watch.claims.met_records:
+            analyzer.take(events)
+        judgement = analyzer.judge(most_leads)
+    if judgement.period is None and analyzer.claims.met_records:
         raise InputError(NAMES_ALONE)
     return judgement
 
@@ -120,8 +120,8 @@ def judge_traffic(inputs: Data, setup: Setup, tally: Tally, most_leads: int = 10
 def channel_tables(source: Inputs, setup: Setup, tally: Tally) -> Iterator[pl.DataFrame]:
     """Every channel in the traffic with its measures, some hosts at a time."""
     with RollupStore() as store:
-        watch = Watch(Setup(setup.site), tally, store)
+        analyzer = Analyzer(Setup(setup.site), tally, store)
         for events in source.events():
-            watch.take(events)
+            analyzer.take(events)
         if census := take_census(store, setup.site):
             yield from (all_channels(Part(rollups, census)) for rollups in store.by_source())

@@ -9,7 +9,7 @@ from flowmoth.core.tally import Tally
 from flowmoth.core.units import time_text
 from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.pipeline.judgement import Judgement
-from flowmoth.pipeline.long_watch import LongWatch, Snapshot
+from flowmoth.pipeline.monitor import Monitor, Snapshot
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 300.0
 """From one judgement to the next, in seconds. Within that, judging takes a tenth of the time."""
@@ -18,30 +18,30 @@ SLOW_SECONDS = 30.0
 LATEST_HOURS = 2
 
 
-class Pace:
-    def __init__(self, watch: LongWatch, tally: Tally) -> None:
-        self._watch, self._tally = watch, tally
+class Schedule:
+    def __init__(self, monitor: Monitor, tally: Tally) -> None:
+        self._monitor, self._tally = monitor, tally
         self._due = self._full_due = -math.inf
         self._beside: tuple[Snapshot, Future[Judgement]] | None = None
-        self._seen_until = watch.present.time
+        self._seen_until = monitor.present.time
         """The traffic's time at the last full judgement."""
         self._is_wanted = True  # the detections or the dismissals may have changed since the stop
 
     def judge_if_due(self) -> bool:
         """Whether a judgement was concluded."""
-        watch, began = self._watch, time.monotonic()
+        monitor, began = self._monitor, time.monotonic()
         if self._beside and self._beside[1].done():
             self.wait()
             return True
         if began < self._due:
             return False
-        self._is_wanted |= watch.dismissals_changed()
-        if not (self._is_wanted or watch.has_unjudged):
+        self._is_wanted |= monitor.dismissals_changed()
+        if not (self._is_wanted or monitor.has_unjudged):
             self._due = began + SHORTEST_PAUSE
             return False
-        if watch.progress.judging_seconds < SLOW_SECONDS and not self._beside:
+        if monitor.progress.judging_seconds < SLOW_SECONDS and not self._beside:
             snapshot = self._snapshot()
-            self._conclude(snapshot, watch.judge(snapshot))
+            self._conclude(snapshot, monitor.judge(snapshot))
         else:
             self._judge_the_latest()
             if not self._beside and began >= self._full_due:
@@ -57,26 +57,26 @@ class Pace:
 
     def _snapshot(self) -> Snapshot:
         self._is_wanted = False
-        return self._watch.snapshot()
+        return self._monitor.snapshot()
 
     def _conclude(self, snapshot: Snapshot, judgement: Judgement) -> None:
-        self._watch.conclude(snapshot, judgement, snapshot.present)
+        self._monitor.conclude(snapshot, judgement, snapshot.present)
         self._seen_until = snapshot.present
-        self._full_due = time.monotonic() + 2 * self._watch.progress.judging_seconds
+        self._full_due = time.monotonic() + 2 * self._monitor.progress.judging_seconds
 
     def _judge_the_latest(self) -> None:
         """What began earlier is left to full judgements, which know more of it."""
-        present = self._watch.present.time
+        present = self._monitor.present.time
         if present > -math.inf:
             since = (present // HOUR - LATEST_HOURS) * HOUR
-            self._watch.judge_latest(since, max(since + HOUR, self._seen_until - HOUR))
+            self._monitor.judge_latest(since, max(since + HOUR, self._seen_until - HOUR))
 
     def _start_beside(self) -> None:
         snapshot, future = self._snapshot(), Future[Judgement]()
 
         def judge() -> None:
             try:
-                future.set_result(self._watch.judge(snapshot))
+                future.set_result(self._monitor.judge(snapshot))
             except BaseException as error:
                 future.set_exception(error)
 
@@ -88,7 +88,7 @@ class Pace:
         taken = now - began
         # Room is left for a step of reading, and reading always gets half of the time.
         self._due = began + max(min(10 * taken, 0.8 * LONGEST_PAUSE), 2 * taken, SHORTEST_PAUSE)
-        if 2 * taken > LONGEST_PAUSE and self._watch.progress.judging_seconds >= SLOW_SECONDS:
+        if 2 * taken > LONGEST_PAUSE and self._monitor.progress.judging_seconds >= SLOW_SECONDS:
             self._tally.lose(
                 "the traffic is too much for this machine to judge every "
                 f"{time_text(LONGEST_PAUSE)}, so incidents are reported late"

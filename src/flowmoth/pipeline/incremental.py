@@ -10,11 +10,11 @@ from flowmoth.core.units import counted, span_text
 from flowmoth.io.file_streams import Reading
 from flowmoth.io.live.new_files import read_new
 from flowmoth.io.ordering.external_sort import sort_events
+from flowmoth.pipeline.analyzer import needs_exact_order
 from flowmoth.pipeline.inputs import Inputs
-from flowmoth.pipeline.long_watch import LongWatch
+from flowmoth.pipeline.monitor import Monitor
 from flowmoth.pipeline.reader_memory import ReaderMemory
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import needs_exact_order
 from flowmoth.state.database import Database
 from flowmoth.state.folder import State
 from flowmoth.state.listing import ranked, standing_incidents
@@ -44,26 +44,26 @@ def judge_increment(
 
     There is one commit, so a run that is cut short leaves the state as it found it.
     """
-    watch, memory = LongWatch(state, setup, tally, n_jobs), ReaderMemory(state, tally)
+    monitor, memory = Monitor(state, setup, tally, n_jobs), ReaderMemory(state, tally)
     if source.files:
         reading = Reading(ReadOptions(), tally)
         stream = read_new(source.files, memory.bookmarks, memory.copies, reading)
         stream = sort_events(stream) if needs_exact_order(setup) else stream
     else:
         stream = source.events()
-    stopped_at, went_on_at = max(watch.progress.period, default=math.inf), math.inf
+    stopped_at, went_on_at = max(monitor.progress.period, default=math.inf), math.inf
     for events in stream:
-        watch.flag(watch.roll_up(events))
+        monitor.flag(monitor.roll_up(events))
         starts = events.conn["ts"].to_numpy()
         went_on_at = min(went_on_at, starts[starts > stopped_at].min(initial=math.inf))
-    if _SHORTEST_GAP < went_on_at - stopped_at < math.inf and watch.present.time >= went_on_at:
+    if _SHORTEST_GAP < went_on_at - stopped_at < math.inf and monitor.present.time >= went_on_at:
         tally.warn(f"no connection began {span_text(stopped_at, went_on_at)}: is a log missing?")
-    watch.finish(growth_is_news=True)
-    watch.commit(*memory.to_commit(watch.progress.horizon))
+    monitor.finish(growth_is_news=True)
+    monitor.commit(*memory.to_commit(monitor.progress.horizon))
     outbox = state.database.outbox()
-    news = {one.id: one for _, one in outbox if not watch.ledger.is_dismissed(one)}
+    news = {one.id: one for _, one in outbox if not monitor.ledger.is_dismissed(one)}
     standing = standing_incidents(state.database, tally)
     if others := sum(one.id not in news for one in standing):
         tally.note(f"not shown, as unchanged: {counted(others, 'incident')}")
-    overviews = watch.overview(ranked(news.values())), watch.overview(standing)
+    overviews = monitor.overview(ranked(news.values())), monitor.overview(standing)
     return Increment(*overviews, state.folder, outbox[-1][0] if outbox else 0)

@@ -1,4 +1,4 @@
-"""A watch that goes on for months: it prunes its rollups, and keeps its ledger in a state."""
+"""Monitoring for months: rollups are pruned, and a ledger of incidents is kept in a state."""
 
 import math
 import time
@@ -14,9 +14,9 @@ from flowmoth.core.tally import Tally
 from flowmoth.features.names.claims import CLAIM_SCHEMA
 from flowmoth.features.rollups.store import RollupStore, Segment
 from flowmoth.io.ordering.present import Present
+from flowmoth.pipeline.analyzer import NAMES_ALONE, Analyzer
 from flowmoth.pipeline.judgement import Judgement
 from flowmoth.pipeline.setup import Setup
-from flowmoth.pipeline.watch import NAMES_ALONE, Watch
 from flowmoth.state.database import writing
 from flowmoth.state.dismissals import Dismissals
 from flowmoth.state.files import SUBFOLDER, compact, conformed
@@ -45,11 +45,11 @@ class Snapshot:
     """The ids in the ledger at that moment."""
 
 
-class LongWatch:
+class Monitor:
     """Events join the outbox at `commit`, together with all that led to them."""
 
     def __init__(self, state: State, setup: Setup, tally: Tally, n_jobs: int | None = None) -> None:
-        self.state, self.watch = state, Watch(setup, tally, state.store, n_jobs)
+        self.state, self.analyzer = state, Analyzer(setup, tally, state.store, n_jobs)
         self._setup, self._tally = setup, tally
         self.progress = stored_progress(state.database)
         self.present = Present(self.progress.present)
@@ -57,7 +57,7 @@ class LongWatch:
         self.events: list[Incident] = []
         self._retired = Retired(next(iter(state.frames["retired"]), None))
         for pending in state.frames["claims"]:
-            self.watch.claims.pending = conformed(pending, CLAIM_SCHEMA)
+            self.analyzer.claims.pending = conformed(pending, CLAIM_SCHEMA)
         self._finished: list[Entry] = []
         self._dismissals = Dismissals()
         self.dismissals_changed()
@@ -71,7 +71,7 @@ class LongWatch:
         return min(self._unjudged_since, self._being_judged_since) < math.inf
 
     def roll_up(self, events: Events) -> Events:
-        """As `Watch.roll_up`. Connections tell the time where there are any."""
+        """As `Analyzer.roll_up`. Connections tell the time where there are any."""
         self._has_connections |= bool(events.conn.height)
         times = {log: record_times(frame) for log, frame in events.logs()}
         self._unjudged_since = min(
@@ -82,13 +82,13 @@ class LongWatch:
         elif "conn" in times:
             self.present.see(times["conn"])
         with writing(self.state.folder):
-            return self.watch.roll_up(events)
+            return self.analyzer.roll_up(events)
 
     def flag(self, named: Events) -> None:
         if named.conn.height:
             first = float(np.min(record_times(named.conn)))
             self._unjudged_since = min(self._unjudged_since, first)
-        self.watch.flag(named)
+        self.analyzer.flag(named)
 
     def dismissals_changed(self) -> bool:
         before, self._dismissals = self._dismissals, Dismissals(self.state.database.dismissals())
@@ -104,7 +104,7 @@ class LongWatch:
         return Snapshot(segments, self.present.time, since, frozenset(self.ledger.entries))
 
     def judge(self, snapshot: Snapshot) -> Judgement:
-        """It changes nothing that the watch uses, so it may run beside it."""
+        """It changes nothing that reading uses, so it may run beside it."""
         began = time.monotonic()
         judgement = self._judged(self._store_of(snapshot.segments))
         self.progress = replace(self.progress, judging_seconds=time.monotonic() - began)
@@ -123,8 +123,8 @@ class LongWatch:
 
     def finish(self, *, growth_is_news: bool = False) -> None:
         """The last judgement of a run, which also goes into its tally."""
-        snapshot, judgement = self.snapshot(), self.watch.judge()
-        if judgement.period is None and self.watch.claims.met_records:
+        snapshot, judgement = self.snapshot(), self.analyzer.judge()
+        if judgement.period is None and self.analyzer.claims.met_records:
             self._tally.warn(NAMES_ALONE)  # no error, for they wait in the state
         self.conclude(snapshot, judgement, snapshot.present, growth_is_news)
 
@@ -160,7 +160,7 @@ class LongWatch:
         if self.state.is_durable:
             frames = {
                 **frames,
-                "claims": [self.watch.claims.pending],
+                "claims": [self.analyzer.claims.pending],
                 "retired": [self._retired.rows],
             }
         self.state.commit(records, frames, self.events, self._finished, self._in_use)
@@ -181,7 +181,7 @@ class LongWatch:
         return RollupStore(self.state.folder / SUBFOLDER, segments)
 
     def _judged(self, store: RollupStore) -> Judgement:
-        return Watch(self._setup, self._tally, store).judge(last=False)
+        return Analyzer(self._setup, self._tally, store).judge(last=False)
 
     def _without_artefacts(self, grouped: pl.DataFrame, snapshot: Snapshot) -> pl.DataFrame:
         """Old traffic may look odd once its names and its past are pruned. It was judged before."""
@@ -200,7 +200,7 @@ class LongWatch:
         seen = {segment.path for segment in snapshot.segments}
         store.segments = judged.segments + [one for one in store.segments if one.path not in seen]
         self.progress = replace(self.progress, horizon=before)
-        claims = self.watch.claims
+        claims = self.analyzer.claims
         claims.pending = claims.pending.filter(pl.col("ts") >= before - _CLAIM_DAYS * DAY)
         over = [
             key

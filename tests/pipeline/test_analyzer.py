@@ -12,7 +12,7 @@ from flowmoth.core.schema import NORMAL
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.features.rollups.store import RollupStore
-from flowmoth.pipeline import judging, watch
+from flowmoth.pipeline import analyzer, judging
 from flowmoth.pipeline.incident_metrics import incident_metrics
 from flowmoth.pipeline.inputs import open_inputs
 from flowmoth.pipeline.setup import Setup
@@ -53,15 +53,15 @@ def test_any_cut_and_order_gives_the_same_result_in_memory_or_on_disk(office, mo
     names = lookups(
         np.arange(50) + office["ts"].min() - 1.7e9, [f"{n:040x}.t.example" for n in range(50)]
     )
-    whole = watch.judge_all([Events(conn=office, dns=names.dns)], Setup(), Tally()).overview()
+    whole = analyzer.judge_all([Events(conn=office, dns=names.dns)], Setup(), Tally()).overview()
     rows = office.sample(fraction=1, shuffle=True, seed=0)
     with RollupStore(most_rows=most_rows) as store:
-        watching = watch.Watch(Setup(), Tally(), store)
+        parts = analyzer.Analyzer(Setup(), Tally(), store)
         for begin, end in pairwise([0, 1, 900, 5000, 5001, rows.height]):
-            watching.take(Events(conn=rows[begin:end]))
-        watching.take(names)
+            parts.take(Events(conn=rows[begin:end]))
+        parts.take(names)
         assert store.is_one_part == (most_rows > 800)
-        assert watching.judge().overview() == whole
+        assert parts.judge().overview() == whole
 
 
 @pytest.mark.parametrize(
