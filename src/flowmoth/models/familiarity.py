@@ -8,7 +8,7 @@ import polars as pl
 
 from flowmoth.features.encoding import UNSEEN
 from flowmoth.models.model_file import Model
-from flowmoth.models.scorers.neighbors.reference import Reference
+from flowmoth.models.scorers.reference import Reference
 
 _ROWS_PER_SIDE = 8000
 _MEASURED_ROWS = 1000

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flowmoth.errors import ModelError
 from flowmoth.features.encoding import Encoder
 from flowmoth.models.scorers.protocol import ScorerState
 
@@ -33,16 +32,4 @@ class NormalProfile:
 
     @staticmethod
     def from_state(state: ScorerState, encoder: Encoder) -> "NormalProfile":
-        return NormalProfile(*stored_values(state, "profile", encoder, rows=3))
-
-
-def stored_values(
-    state: ScorerState, name: str, encoder: Encoder, rows: int | None = None
-) -> np.ndarray:
-    """Stored raw rows, if every category code in them is one that the encoder has."""
-    values = state.array(name, np.float64, (rows, len(encoder.spec.features)))
-    for position in np.flatnonzero(encoder.categorical):
-        known = np.arange(len(encoder.categories[encoder.spec.names[position]]))
-        if not np.isin(values[:, position], known).all():
-            raise ModelError(f"its array '{name}' holds a category that the model does not list")
-    return values
+        return NormalProfile(*state.raw_rows("profile", encoder, rows=3))

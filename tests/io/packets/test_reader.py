@@ -118,7 +118,7 @@ def test_one_ping_then_silence_still_expires(pipe, monkeypatch):
     source, writer = pipe
     seconds = iter(range(0, 10**6, 25))
     monkeypatch.setattr("flowmoth.io.packets.reader.monotonic", lambda: next(seconds))
-    monkeypatch.setattr("flowmoth.io.live.pipe._PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("flowmoth.io.pipe._PATIENCE_SECONDS", 0.01)
     writer.write(pcap([ip(1, traces.icmp(8))]))
     stream = read_capture(source, Tally())
     for _, step in zip(range(1000), stream, strict=False):

@@ -13,11 +13,11 @@ from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.formats import PARQUET_MAGIC, detect_format
-from flowmoth.io.live.pipe import arrivals
 from flowmoth.io.logs.lines import LineCutter
 from flowmoth.io.logs.reader import LOG_FORMATS, LogReader
 from flowmoth.io.ordering.copies import Copies
 from flowmoth.io.ordering.reorder_buffer import MAX_WAIT_SECONDS, QUIET_SECONDS
+from flowmoth.io.pipe import arrivals
 from flowmoth.io.sources import CHUNK_BYTES, Source
 from flowmoth.io.traffic import count_made, nothing_found
 

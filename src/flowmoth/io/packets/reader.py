@@ -12,12 +12,12 @@ from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.formats import detect_format
-from flowmoth.io.live.pipe import arrivals
 from flowmoth.io.packets.frames import FRAME, DamageError
 from flowmoth.io.packets.links import undecoded
 from flowmoth.io.packets.meter import Meter, Tap
 from flowmoth.io.packets.pcap import PcapWalker
 from flowmoth.io.packets.pcapng import PcapngWalker
+from flowmoth.io.pipe import arrivals
 from flowmoth.io.sources import Source
 
 _CHUNK_BYTES = 1 << 20  # small enough to be still in the CPU cache when it is decoded

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from flowmoth.models.scorers.neighbors.reference import Reference
 from flowmoth.models.scorers.protocol import Rows, Scorer, Scores
+from flowmoth.models.scorers.reference import Reference
 
 _MOST_COMPARED_ROWS = 12_000
 _PLAIN_SHARE = 0.75

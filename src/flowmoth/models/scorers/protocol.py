@@ -1,7 +1,7 @@
 """What a scorer is given, and what it must answer."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import polars as pl
@@ -9,9 +9,7 @@ import polars as pl
 from flowmoth.core.schema import REASON_SCHEMA
 from flowmoth.errors import ModelError
 from flowmoth.features.encoding import Encoder
-
-if TYPE_CHECKING:
-    from flowmoth.models.scorers.neighbors.reference import Reference
+from flowmoth.models.scorers.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -113,6 +111,17 @@ class ScorerState:
             raise ModelError(f"its array '{name}' holds a number that is out of range")
         return found
 
+    def raw_rows(self, name: str, encoder: Encoder, rows: int | None = None) -> np.ndarray:
+        """Stored raw rows, if every category code in them is one that the encoder has."""
+        values = self.array(name, np.float64, (rows, len(encoder.spec.features)))
+        for position in np.flatnonzero(encoder.categorical):
+            known = np.arange(len(encoder.categories[encoder.spec.names[position]]))
+            if not np.isin(values[:, position], known).all():
+                raise ModelError(
+                    f"its array '{name}' holds a category that the model does not list"
+                )
+        return values
+
 
 class Scorer(Protocol):
     """Scores rows, names their families, and says what its scores rest on."""
@@ -129,7 +138,7 @@ class Scorer(Protocol):
         ...
 
     @property
-    def references(self) -> "tuple[Reference, ...]":
+    def references(self) -> tuple[Reference, ...]:
         """The training rows that it keeps, if any: the normal rows, then the attack rows."""
         return ()
 

@@ -5,10 +5,10 @@ import numpy as np
 from flowmoth.core.sampling import fair_sample
 from flowmoth.core.splits import duplicate_groups
 from flowmoth.features.encoding import Encoder
-from flowmoth.models.scorers.neighbors.reference import METRIC, Reference
 from flowmoth.models.scorers.neighbors.scorer import Contrast, KnownAttacks, NeighborScorer
 from flowmoth.models.scorers.neighbors.search import side_weights
 from flowmoth.models.scorers.protocol import Rows, TrainingRows
+from flowmoth.models.scorers.reference import METRIC, Reference
 from flowmoth.neighbors.index import NeighborIndex
 
 MAX_NORMAL_REFERENCE_ROWS = 50_000

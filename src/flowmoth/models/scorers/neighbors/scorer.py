@@ -6,10 +6,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import polars as pl
 
+from flowmoth.errors import ModelError
 from flowmoth.features.encoding import Encoder
 from flowmoth.models.reasons import number_text, reason_frame
-from flowmoth.models.scorers.neighbors.reference import METRIC, Reference
 from flowmoth.models.scorers.protocol import Rows, Scorer, ScorerState, Scores
+from flowmoth.models.scorers.reference import METRIC, Reference
 
 
 @dataclass(frozen=True)
@@ -133,9 +134,17 @@ class NeighborScorer(Scorer):
         )
         attacks = None
         if len(families) > 1:
-            reference = Reference.from_state(state, "attack", encoder)
+            reference = _stored_reference(state, "attack", encoder)
             shape = (len(reference.values), len(families) - 1)
             votes = state.amounts("attack_votes", np.float32, shape)
             attacks = KnownAttacks(reference, families[1:], votes, state.number("reach", 0))
-        normal = Reference.from_state(state, "normal", encoder)
+        normal = _stored_reference(state, "normal", encoder)
         return cls(normal, attacks, contrast, state.settings["search"])
+
+
+def _stored_reference(state: ScorerState, side: str, encoder: Encoder) -> Reference:
+    values = state.raw_rows(f"{side}_rows", encoder)
+    weights = state.array(f"{side}_weights", np.float64, (values.shape[1],))
+    if not len(values) or not ((weights >= 0).all() and np.isclose(weights.sum(), 1)):
+        raise ModelError(f"its {side} rows or their weights are malformed")
+    return Reference(encoder, values, weights)

@@ -9,9 +9,9 @@ from flowmoth.core.parallel import map_runs
 from flowmoth.core.sampling import fair_sample
 from flowmoth.core.splits import duplicate_groups
 from flowmoth.core.tally import Progress
-from flowmoth.models.scorers.neighbors.reference import METRIC
 from flowmoth.models.scorers.neighbors.scorer import Contrast
 from flowmoth.models.scorers.protocol import Rows
+from flowmoth.models.scorers.reference import METRIC
 from flowmoth.neighbors.search import NeighborSearch
 from flowmoth.optimize.loop import SearchResult, run_swarm
 from flowmoth.selection.consensus import consensus_mask, consensus_weights

@@ -5,10 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from flowmoth.errors import ModelError
 from flowmoth.features.encoding import Encoder
-from flowmoth.models.normal_profile import stored_values
-from flowmoth.models.scorers.protocol import ScorerState
 from flowmoth.neighbors.index import NeighborIndex
 
 METRIC = "manhattan"
@@ -42,11 +39,3 @@ class Reference:
         """From each row to the reference row at its position, under other weights."""
         gaps = self.encoder.gaps(encoded, self.encoded[positions])
         return np.einsum("rf,f->r", gaps, weights.astype(np.float32))
-
-    @staticmethod
-    def from_state(state: ScorerState, side: str, encoder: Encoder) -> "Reference":
-        values = stored_values(state, f"{side}_rows", encoder)
-        weights = state.array(f"{side}_weights", np.float64, (values.shape[1],))
-        if not len(values) or not ((weights >= 0).all() and np.isclose(weights.sum(), 1)):
-            raise ModelError(f"its {side} rows or their weights are malformed")
-        return Reference(encoder, values, weights)
