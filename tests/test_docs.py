@@ -15,6 +15,7 @@ from typer.main import get_command
 
 from flowmoth import RuleBase, cluster
 from flowmoth.cli.main import app
+from flowmoth.core.site_options import SiteOptions
 from flowmoth.core.tally import Tally
 from flowmoth.pipeline.setup import Setup
 from tests.commands import run_flowmoth
@@ -64,7 +65,7 @@ def save_toml(block):
     path.parent.mkdir(exist_ok=True)
     path.write_text(block)
     if not named:
-        Setup.load(Tally(), ignore=path)
+        Setup.load(Tally(), SiteOptions(ignore=path))
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from flowmoth.core.events import LOG_SCHEMAS, Events
+from flowmoth.core.site_options import SiteOptions
 from flowmoth.core.tally import Tally
 from flowmoth.pipeline.analyzer import judge_all
 from flowmoth.pipeline.setup import Setup
@@ -54,10 +55,12 @@ def timer(period, count, jitter=0.0, seed=0):
     return np.cumsum(period * np.random.default_rng(seed).uniform(1 - jitter, 1 + jitter, count))
 
 
-def judge(*steps, tally=None, **options):
+def judge(*steps, tally=None, model=None, **options):
     """The options are `detect`'s."""
     tally = Tally() if tally is None else tally
-    return judge_all([Events.concat(steps)], Setup.load(tally, **options), tally)
+    return judge_all(
+        [Events.concat(steps)], Setup.load(tally, SiteOptions(**options), model), tally
+    )
 
 
 def incidents(*steps, **options):

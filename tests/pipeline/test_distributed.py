@@ -13,6 +13,7 @@ import pytest
 import flowmoth
 from flowmoth.cluster import ClusterError
 from flowmoth.core.events import Events, record_times
+from flowmoth.core.site_options import SiteOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.features.rollups.store import RollupStore
@@ -96,9 +97,11 @@ def with_session(events, begins, ends, named_at):
     )
 
 
-def detected(inputs, cluster=None, **settings):
+def detected(inputs, cluster=None, model=None, **settings):
     tally = Tally()
-    found = stream_detections(inputs, n_jobs=1, cluster=cluster, tally=tally, **settings)
+    found = stream_detections(
+        inputs, model, options=SiteOptions(**settings), n_jobs=1, cluster=cluster, tally=tally
+    )
     return found.overview(), tally.to_dict(), tally.lacking, tally.showing
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from flowmoth.cli import options, site_options
+from flowmoth.core.site_options import SiteOptions
 
 
 class DetectFormat(StrEnum):
@@ -17,6 +18,7 @@ class DetectFormat(StrEnum):
     ECS = "ecs"
 
 
+@site_options.expanded
 def detect(
     inputs: Annotated[
         list[str],
@@ -39,11 +41,8 @@ def detect(
         ),
     ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Empty the state and start over.")] = False,
-    home: site_options.Home = None,
-    domain: site_options.Domain = None,
-    feed: site_options.Feed = None,
-    detections: site_options.Detections = None,
-    ignore: site_options.Ignore = None,
+    *,
+    judging: SiteOptions,
     site: Annotated[Path | None, site_options.site_option()] = None,
     by: site_options.By = None,
     report: options.Report = None,
@@ -75,9 +74,7 @@ def detect(
         option = "--follow" if follow else "--state"
         raise typer.BadParameter(f"{option} reads in one process, and cannot use --cluster")
     with (
-        running(
-            reads=[*inputs, *(feed or ()), model, ignore, site], writes=[report], quiet=quiet
-        ) as job,
+        running(reads=[*inputs, *judging.files, model, site], writes=[report], quiet=quiet) as job,
         on_cluster(cluster, n_jobs=jobs) as workers,
     ):
         job.progress("detecting")
@@ -94,11 +91,7 @@ def detect(
         found = stream_detections(
             inputs,
             detector,
-            home=home,
-            domain=domain,
-            feed=feed,
-            detections=detections,
-            ignore=ignore,
+            options=judging,
             follow=follow,
             state=state,
             fresh=fresh,

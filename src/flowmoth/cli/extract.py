@@ -2,11 +2,12 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from flowmoth.cli import options, site_options
+from flowmoth.core.site_options import SITE_OPTIONS, SiteOptions
 
 
 class Log(StrEnum):
@@ -18,6 +19,7 @@ class Log(StrEnum):
     channels = "channels"
 
 
+@site_options.expanded
 def extract(
     inputs: Annotated[
         list[str],
@@ -38,12 +40,9 @@ def extract(
         typer.Option(metavar="ID", help="Only this incident's records, or to a .pcap its packets."),
     ] = None,
     model: options.ModelOrRules = None,
-    home: site_options.Home = None,
-    domain: site_options.Domain = None,
-    feed: site_options.Feed = None,
-    detections: site_options.Detections = None,
-    ignore: site_options.Ignore = None,
-    site: Annotated[Path | None, site_options.site_option([*site_options.JUDGING, "model"])] = None,
+    *,
+    judging: SiteOptions,
+    site: Annotated[Path | None, site_options.site_option([*SITE_OPTIONS, "model"])] = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Write connections, another log or an incident to a file.
@@ -57,28 +56,19 @@ def extract(
     """
     from flowmoth.cli.job import running
 
-    with running(
-        reads=[*inputs, *(feed or ()), model, ignore, site], writes=[output], quiet=quiet
-    ) as job:
+    with running(reads=[*inputs, *judging.files, model, site], writes=[output], quiet=quiet) as job:
         job.progress("extracting")
         from flowmoth.report.wording import counted
         from flowmoth.workflows import extract as workflow
 
-        given: dict[str, Any] = {
-            "home": home,
-            "domain": domain,
-            "feed": feed,
-            "detections": detections,
-        }
         rows = workflow.extract(
             inputs,
             output,
             log=log.value,
             incident=incident,
             model=model,
-            ignore=ignore,
             tally=job.tally,
-            **given,
+            **vars(judging),
         )
         noun = {Log.conn: "connection", Log.channels: "channel"}.get(log, f"{log} record")
         noun = "packet" if output.suffix.lower() in workflow.CAPTURE_ENDINGS else noun

@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from flowmoth.cli import options, site_options
+from flowmoth.core.site_options import SITE_OPTIONS, SiteOptions
 
 
+@site_options.expanded
 def hunt(
     inputs: site_options.Traffic,
     kind: Annotated[
@@ -15,12 +17,9 @@ def hunt(
         typer.Option("--kind", metavar="KIND", help="A family, such as beacon. May be repeated."),
     ] = None,
     top: Annotated[int, typer.Option("--top", metavar="N", help="Leads of each kind.")] = 10,
-    home: site_options.Home = None,
-    domain: site_options.Domain = None,
-    feed: site_options.Feed = None,
-    detections: site_options.Detections = None,
-    ignore: site_options.Ignore = None,
-    site: Annotated[Path | None, site_options.site_option(site_options.JUDGING)] = None,
+    *,
+    judging: SiteOptions,
+    site: Annotated[Path | None, site_options.site_option(SITE_OPTIONS)] = None,
     report: options.Report = None,
     output_format: options.OutputFormat = options.Format.TEXT,
     quiet: options.Quiet = False,
@@ -34,17 +33,14 @@ def hunt(
     """
     from flowmoth.cli.job import running
 
-    reads = [*inputs, *(feed or ()), ignore, site]
+    reads = [*inputs, *judging.files, site]
     with running(reads=reads, writes=[report], quiet=quiet) as job:
         job.progress("hunting")
         from flowmoth.cli.findings import Printer
         from flowmoth.report.wording import about
         from flowmoth.workflows.hunt import find_leads
 
-        given = dict(
-            zip(site_options.JUDGING, (home, domain, feed, detections, ignore), strict=True)
-        )
-        leads, period = find_leads(inputs, kind, top, job.tally, **given)
+        leads, period = find_leads(inputs, kind, top, judging, job.tally)
         Printer(job, output_format.value, report, about(inputs, None), None).print_leads(
             leads, period
         )

@@ -1,52 +1,20 @@
 """The options that say how traffic is judged, and the site file that can hold them."""
 
 from collections.abc import Callable, Collection
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
+
+from flowmoth.core.site_options import SITE_OPTIONS, SiteOptions
 
 Traffic = Annotated[
     list[str],
     typer.Argument(
         metavar="INPUT...",
         help="Captures or a sensor's logs: files, folders, or - for standard input.",
-    ),
-]
-Home = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--home",
-        metavar="NET",
-        help="A network of your own. May be repeated.  [default: the private ranges]",
-    ),
-]
-Domain = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--domain", metavar="NAME", help="A domain to treat as well known. May be repeated."
-    ),
-]
-Feed = Annotated[
-    list[Path] | None,
-    typer.Option(
-        "--feed",
-        metavar="FILE",
-        help="A list of hostile addresses, networks or domains. May be repeated.",
-    ),
-]
-Detections = Annotated[
-    Path | None,
-    typer.Option(
-        "--detections", metavar="DIR", help="Detections that replace or add to the built-in ones."
-    ),
-]
-Ignore = Annotated[
-    Path | None,
-    typer.Option(
-        "--ignore",
-        metavar="FILE",
-        help="A TOML list of addresses, networks, domains, ports and families not to report.",
     ),
 ]
 StoredState = Annotated[
@@ -60,7 +28,36 @@ By = Annotated[
     typer.Option("--by", help="List hosts or incidents.  [default: host for text, else incident]"),
 ]
 
-JUDGING = ("home", "domain", "feed", "detections", "ignore")
+
+def _annotation(name: str) -> Any:
+    """The command-line form of one of the `SITE_OPTIONS`."""
+    option = SITE_OPTIONS[name]
+    value: Any = Path if option.is_path else str
+    flag = typer.Option(f"--{name.replace('_', '-')}", metavar=option.metavar, help=option.help)
+    return Annotated[(list[value] if option.repeats else value) | None, flag]
+
+
+Home = _annotation("home")
+
+
+def expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command each of the site's options in place of its parameter `judging`."""
+
+    @wraps(command)
+    def gathering(**given: Any) -> None:
+        judging = SiteOptions(**{name: given.pop(name) for name in SITE_OPTIONS})
+        command(judging=judging, **given)
+
+    parameters = []
+    for parameter in signature(command).parameters.values():
+        own = [
+            parameter.replace(name=name, default=None, annotation=_annotation(name))
+            for name in (SITE_OPTIONS if parameter.name == "judging" else ())
+        ]
+        parameters += own or [parameter]
+    gathering.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    gathering.__annotations__ = {one.name: one.annotation for one in parameters}
+    return gathering
 
 
 def _defaults_from_file(keys: Collection[str] | None) -> Callable[..., Any]:

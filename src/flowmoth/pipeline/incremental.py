@@ -40,30 +40,36 @@ class Increment:
 def judge_increment(
     source: Inputs, state: State, setup: Setup, tally: Tally, n_jobs: int | None = None
 ) -> Increment:
-    """The incidents that are new or have changed, each once.
+    """The incidents that are new or have changed, each once. The state is closed at the end.
 
     There is one commit, so a run that is cut short leaves the state as it found it.
     """
-    monitor, memory = Monitor(state, setup, tally, n_jobs), ReaderMemory(state, tally)
-    if source.files:
-        reading = Reading(ReadOptions(), tally)
-        stream = read_new(source.files, memory.bookmarks, memory.copies, reading)
-        stream = sort_events(stream) if needs_exact_order(setup) else stream
-    else:
-        stream = source.events()
-    stopped_at, went_on_at = max(monitor.progress.period, default=math.inf), math.inf
-    for events in stream:
-        monitor.flag(monitor.roll_up(events))
-        starts = events.conn["ts"].to_numpy()
-        went_on_at = min(went_on_at, starts[starts > stopped_at].min(initial=math.inf))
-    if _SHORTEST_GAP < went_on_at - stopped_at < math.inf and monitor.present.time >= went_on_at:
-        tally.warn(f"no connection began {span_text(stopped_at, went_on_at)}: is a log missing?")
-    monitor.finish(growth_is_news=True)
-    monitor.commit(*memory.to_commit(monitor.progress.horizon))
-    outbox = state.database.outbox()
-    news = {one.id: one for _, one in outbox if not monitor.ledger.is_dismissed(one)}
-    standing = standing_incidents(state.database, tally)
-    if others := sum(one.id not in news for one in standing):
-        tally.note(f"not shown, as unchanged: {counted(others, 'incident')}")
-    overviews = monitor.overview(ranked(news.values())), monitor.overview(standing)
-    return Increment(*overviews, state.folder, outbox[-1][0] if outbox else 0)
+    with state:
+        monitor, memory = Monitor(state, setup, tally, n_jobs), ReaderMemory(state, tally)
+        if source.files:
+            reading = Reading(ReadOptions(), tally)
+            stream = read_new(source.files, memory.bookmarks, memory.copies, reading)
+            stream = sort_events(stream) if needs_exact_order(setup) else stream
+        else:
+            stream = source.events()
+        stopped_at, went_on_at = max(monitor.progress.period, default=math.inf), math.inf
+        for events in stream:
+            monitor.flag(monitor.roll_up(events))
+            starts = events.conn["ts"].to_numpy()
+            went_on_at = min(went_on_at, starts[starts > stopped_at].min(initial=math.inf))
+        if (
+            _SHORTEST_GAP < went_on_at - stopped_at < math.inf
+            and monitor.present.time >= went_on_at
+        ):
+            tally.warn(
+                f"no connection began {span_text(stopped_at, went_on_at)}: is a log missing?"
+            )
+        monitor.finish(growth_is_news=True)
+        monitor.commit(*memory.to_commit(monitor.progress.horizon))
+        outbox = state.database.outbox()
+        news = {one.id: one for _, one in outbox if not monitor.ledger.is_dismissed(one)}
+        standing = standing_incidents(state.database, tally)
+        if others := sum(one.id not in news for one in standing):
+            tally.note(f"not shown, as unchanged: {counted(others, 'incident')}")
+        overviews = monitor.overview(ranked(news.values())), monitor.overview(standing)
+        return Increment(*overviews, state.folder, outbox[-1][0] if outbox else 0)

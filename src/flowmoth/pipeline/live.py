@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,8 +40,11 @@ class LiveRun:
 
     def __init__(self, state: State, setup: Setup, tally: Tally, n_jobs: int | None = None) -> None:
         self._state, self._tally = state, tally
-        self._monitor = Monitor(state, setup, tally, n_jobs)
-        self._memory = ReaderMemory(state, tally)
+        with ExitStack() as on_failure:
+            on_failure.push(state)
+            self._monitor = Monitor(state, setup, tally, n_jobs)
+            self._memory = ReaderMemory(state, tally)
+            on_failure.pop_all()
         self._follower: Follower | None = None
         self._buffer = ReorderBuffer(tally) if needs_exact_order(setup) else None
         self._scored_until = -math.inf

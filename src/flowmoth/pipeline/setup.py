@@ -1,15 +1,15 @@
 """All that decides how traffic is judged: the site, detections, feeds, a model, the ignore list."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from flowmoth.core.finding import Behaviours
 from flowmoth.core.site import Site
+from flowmoth.core.site_options import FilePath, SiteOptions, listed
 from flowmoth.core.tally import Tally
 from flowmoth.detections.detection import Detection
 from flowmoth.detections.library import load_detections
@@ -19,9 +19,6 @@ from flowmoth.triage.ignore import IgnoreList
 
 if TYPE_CHECKING:
     from flowmoth.models.detector import Detector
-
-FilePath = str | os.PathLike[str]
-Several = FilePath | Sequence[FilePath] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,51 +31,29 @@ class Setup:
 
     @staticmethod
     def load(
-        tally: Tally,
-        model: "Detector | FilePath | None" = None,
-        *,
-        home: Several = None,
-        domain: Several = None,
-        feed: Several = None,
-        detections: FilePath | None = None,
-        ignore: FilePath | None = None,
+        tally: Tally, options: SiteOptions, model: "Detector | FilePath | None" = None
     ) -> "Setup":
-        """From `detect`'s options. A mistake in any file is refused before traffic is read."""
+        """A mistake in any file is refused here, before traffic is read."""
         detector = None
         if model is not None:
             from flowmoth.models.detector import as_detector
 
             detector = as_detector(model)
-        site, found = Site.of(_listed(home), _listed(domain)), load_detections(detections)
+        site = Site.of(listed(options.home), listed(options.domain))
+        found = load_detections(options.detections)
         # Switching a detection off must not break a list that names its family.
         families = [one.behaviour.family for one in (*load_detections(), *found)]
         families += [*MODEL_FAMILIES, *(detector.families[1:] if detector else ())]
-        ignored = (
-            None if ignore is None else IgnoreList(ignore, list(dict.fromkeys(families)), tally)
-        )
-        return Setup(site, found, _feeds(_listed(feed), tally), detector, ignored)
+        ignored = None
+        if options.ignore is not None:
+            ignored = IgnoreList(options.ignore, list(dict.fromkeys(families)), tally)
+        return Setup(site, found, _feeds(listed(options.feed), tally), detector, ignored)
 
     @cached_property
     def behaviours(self) -> Behaviours:
         own = [detection.behaviour for detection in self.detections]
         learned = model_behaviours(self.detector, own) if self.detector else []
         return {(one.name, one.family): one for one in (*own, *learned)}
-
-
-def with_site_file(site: FilePath | None, **given: Any) -> dict[str, Any]:
-    """The options, with the site file's value for each that is None."""
-    if site is None:
-        return given
-    from flowmoth.pipeline.site_file import read_site_file
-
-    stored = read_site_file(site)
-    return {name: stored.get(name) if value is None else value for name, value in given.items()}
-
-
-def _listed(given: Several) -> list[str]:
-    return list(
-        map(str, given if isinstance(given, list | tuple | set) else [given] if given else [])
-    )
 
 
 def _feeds(paths: list[str], tally: Tally) -> Feeds | None:

@@ -1,25 +1,37 @@
 """The site file: `detect`'s options as TOML."""
 
-import os
 from pathlib import Path
 from typing import Any
 
+from flowmoth.core.site_options import SITE_OPTIONS, FilePath, SiteOptions
 from flowmoth.errors import FlowmothError, InputError
 from flowmoth.fuzzy.rules import unknown
 from flowmoth.io.toml_file import read_toml
 
 VERSION = 1
-_LISTS = ("home", "domain", "feed")
-_PATHS = ("feed", "detections", "ignore", "model", "state", "report")
+_LISTS = [name for name, option in SITE_OPTIONS.items() if option.repeats]
+_PATHS = [name for name, option in SITE_OPTIONS.items() if option.is_path]
+_PATHS += ["model", "state", "report"]
 _TYPES: dict[str, type] = {
-    **dict.fromkeys((*_LISTS, *_PATHS, "by", "format", "cluster"), str),
+    **dict.fromkeys((*SITE_OPTIONS, *_PATHS, "by", "format", "cluster"), str),
     **dict.fromkeys(("follow", "fresh", "quiet"), bool),
     "jobs": int,
 }
 _WORDS = {str: "text in quotes", bool: "true or false", int: "a whole number"}
 
 
-def read_site_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+def site_options(site: FilePath | None, **keywords: Any) -> SiteOptions:
+    """The options among a function's keywords, completed from the site file."""
+    return SiteOptions(**with_site_file(site, **vars(SiteOptions(**keywords))))
+
+
+def with_site_file(site: FilePath | None, **given: Any) -> dict[str, Any]:
+    """The values, with the site file's in place of each that is None."""
+    stored = {} if site is None else read_site_file(site)
+    return {name: stored.get(name) if value is None else value for name, value in given.items()}
+
+
+def read_site_file(path: FilePath) -> dict[str, Any]:
     """Its options by name. Paths in it count from the file's own folder."""
     path = Path(path)
     try:

@@ -1,4 +1,4 @@
-"""Where state is kept when no folder is named."""
+"""Where a state is kept: never among the inputs, and by default in the user's own folder."""
 
 import hashlib
 import os
@@ -6,11 +6,46 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from flowmoth.errors import StateError
+from flowmoth.core.tally import Tally
+from flowmoth.errors import InputError, StateError
 from flowmoth.state.database import NAME
+from flowmoth.state.folder import State
 
 
-def default_folder(followed: Sequence[Path]) -> Path:
+def check_state_options(inputs: Sequence[str], folder: Path | None, fresh: bool) -> None:
+    """For input that is not followed. A hidden folder inside an input is not read, and may do."""
+    if folder is None:
+        if fresh:
+            raise InputError("--fresh empties a state: give --state or --follow as well")
+        return
+    place = folder.resolve()
+    for given in (Path(path).resolve() for path in inputs):
+        inside = place.relative_to(given).parts if place.is_relative_to(given) else (".",)
+        if not any(part.startswith(".") for part in inside):
+            raise InputError(f"the state {folder} lies in the input: choose another place")
+
+
+def state_for_following(
+    followed: Sequence[Path], folder: Path | None, fresh: bool, tally: Tally
+) -> State:
+    """A service without a home folder has nowhere to keep a state, and must still run."""
+    if folder is None:
+        folder = _default_folder(followed)
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            tally.warn(
+                f"nothing is kept over a restart, since {folder} cannot be made "
+                f"({error.strerror}): name a folder with --state"
+            )
+            return State(None)
+        tally.note(f"the state is kept in {folder}")
+    elif folder.resolve() in map(Path.resolve, followed):
+        raise InputError(f"the state {folder} is the input: choose another place")
+    return State(folder, fresh=fresh)
+
+
+def _default_folder(followed: Sequence[Path]) -> Path:
     """Each set of followed paths has its own, so that two sensors' services do not share one."""
     paths = sorted(os.path.abspath(path) for path in followed)  # noqa: PTH100 (links may move)
     digest = hashlib.blake2b(os.fsencode("\0".join(paths)), digest_size=4).hexdigest()

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
@@ -11,17 +12,22 @@ import polars as pl
 from flowmoth.cluster import Cluster, cluster_in_use
 from flowmoth.core.parallel import map_stream
 from flowmoth.core.schema import Batch, InputKind, ReadOptions
+from flowmoth.core.site_options import FilePath, SiteOptions
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.errors import InputError
 from flowmoth.pipeline.analyzer import judge_all, needs_exact_order
 from flowmoth.pipeline.inputs import Data, Inputs, check_kind, input_paths, open_inputs
-from flowmoth.pipeline.keeping import Keeping
-from flowmoth.pipeline.setup import FilePath, Setup, Several, with_site_file
+from flowmoth.pipeline.setup import Setup
+from flowmoth.pipeline.site_file import site_options, with_site_file
+from flowmoth.state.folder import State
+from flowmoth.state.place import check_state_options, state_for_following
 from flowmoth.triage.incident import Incident
 from flowmoth.triage.overview import Overview, Story
 
 if TYPE_CHECKING:
     from flowmoth.models.detector import Detector
+
+_NO_OPTIONS = SiteOptions()
 
 
 @dataclass(frozen=True)
@@ -46,32 +52,31 @@ def detect(
     inputs: Data,
     model: "Detector | FilePath | None" = None,
     *,
-    home: Several = None,
-    domain: Several = None,
-    feed: Several = None,
-    detections: FilePath | None = None,
-    ignore: FilePath | None = None,
     site: FilePath | None = None,
     state: FilePath | None = None,
     fresh: bool | None = None,
     by: Literal["incident", "host"] = "incident",
     n_jobs: int | None = None,
     tally: Tally | None = None,
+    **options: Any,
 ) -> pl.DataFrame | list[Incident] | list[Story]:
     """Run the detections, and a model if there is one, over files, folders or a data frame.
 
     A table gives a frame with `row`, `alert`, `family`, `score`, `p_value` and `reasons`.
     Traffic gives its incidents, ranked, or `by="host"` the hosts' stories. With a `state`
     folder, only what is new is read, and only incidents that are new or have changed are given. The
-    other options are the command's; `site` is a file that holds those that are not given.
+    other options, such as `home`, `domain`, `feed`, `detections` and `ignore`, are the command's;
+    `site` is a file that holds those that are not given.
     """
     if by not in ("incident", "host"):
         raise InputError(f'by must be "incident" or "host", not {by!r}')
-    judging: dict[str, Any] = {"home": home, "domain": domain, "feed": feed}
-    judging |= {"detections": detections, "ignore": ignore}
-    options = with_site_file(site, model=model, state=state, fresh=fresh, **judging)
     found = stream_detections(
-        inputs, n_jobs=n_jobs, cluster=cluster_in_use(), tally=tally, **options
+        inputs,
+        options=site_options(site, **options),
+        n_jobs=n_jobs,
+        cluster=cluster_in_use(),
+        tally=tally,
+        **with_site_file(site, model=model, state=state, fresh=fresh),
     )
     if found.kind == "table":
         return pl.concat(found)
@@ -84,36 +89,35 @@ def stream_detections(
     inputs: Data,
     model: "Detector | FilePath | None" = None,
     *,
+    options: SiteOptions = _NO_OPTIONS,
     follow: bool = False,
     state: FilePath | None = None,
-    fresh: bool | None = False,
+    fresh: bool = False,
     stop: threading.Event | None = None,
     live_pipe: bool = False,
     n_jobs: int | None = None,
     cluster: Cluster | None = None,
     tally: Tally | None = None,
     progress: Progress = no_progress,
-    **options: Any,
 ) -> Results:
-    """As `detect`, in bounded memory. Setting `stop` ends live input and closes what is open.
-
-    The further `options` are those of `Setup.load`.
-    """
+    """As `detect`, in bounded memory. Setting `stop` ends live input and closes what is open."""
     if cluster is not None and state is not None:
         raise InputError("--state reads in one process, and cannot use --cluster")
     tally = Tally() if tally is None else tally
-    detector = None
-    if model is not None:
-        from flowmoth.models.detector import as_detector
-
-        detector = as_detector(model)
-    setup = Setup.load(tally, detector, **options)
+    setup, paths = Setup.load(tally, options, model), input_paths(inputs)
+    detector, folder = setup.detector, None if state is None else Path(state)
     wanted = ReadOptions(spec=None if detector is None else detector.spec)
-    keeping = Keeping(input_paths(inputs), state, bool(fresh), setup, tally, n_jobs)
-    if follow and keeping.paths != ["-"]:
+    if follow and paths != ["-"]:
+        from flowmoth.io.live.log_finder import followable
+        from flowmoth.pipeline.live import LiveRun
+
         check_kind(wanted.spec, "traffic")
-        return Results("traffic", True, *keeping.follow(stop or threading.Event()))
-    keeping.check()
+        if not paths:
+            raise InputError("--follow needs a log, such as conn.log, or its folder")
+        logs, until = followable(paths), stop or threading.Event()
+        live = LiveRun(state_for_following(logs, folder, fresh, tally), setup, tally, n_jobs)
+        return Results("traffic", True, lambda: live.follow(logs, until), live.overview)
+    check_state_options(paths, folder, fresh)
     source = open_inputs(
         inputs,
         wanted,
@@ -122,10 +126,18 @@ def stream_detections(
         live_pipe=live_pipe or follow,
         exact_order=needs_exact_order(setup),
     )
+    # A state is opened only once the inputs have been found, so that a slip never empties it.
     if source.kind == "traffic" and source.live:
-        return Results("traffic", True, *keeping.read_live(source))
-    if source.kind == "traffic" and state is not None:
-        run = cache(lambda: keeping.read_new(source))
+        from flowmoth.pipeline.live import LiveRun
+
+        live = LiveRun(State(folder, fresh=fresh), setup, tally, n_jobs)
+        return Results("traffic", True, lambda: live.read(source.events()), live.overview)
+    if source.kind == "traffic" and folder is not None:
+        from flowmoth.pipeline.incremental import judge_increment
+
+        run = cache(
+            lambda: judge_increment(source, State(folder, fresh=fresh), setup, tally, n_jobs)
+        )
         return Results(
             "traffic",
             False,
@@ -146,7 +158,7 @@ def stream_detections(
             "the input is a table, and the detections need a capture or a connection log; "
             "give a --model from `flowmoth train`"
         )
-    if given := [name for name, value in (options | {"state": state}).items() if value]:
+    if given := [name for name, value in (vars(options) | {"state": state}).items() if value]:
         raise InputError(f"--{given[0]} applies to captures and connection logs, not to a table")
     return Results("table", source.live, lambda: _verdicts(source, detector, n_jobs, tally))
 

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from flowmoth.core.site_options import FilePath
 from flowmoth.errors import InputError
-from flowmoth.pipeline.setup import FilePath, with_site_file
+from flowmoth.pipeline.site_file import with_site_file
 from flowmoth.state.database import Database
 from flowmoth.state.dismissals import Dismissal
 from flowmoth.state.place import named_or_only_folder

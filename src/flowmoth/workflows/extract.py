@@ -4,12 +4,13 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from flowmoth.core.atomic import atomic_write, check_output
 from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
+from flowmoth.core.site_options import FilePath
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError, OutputError
 from flowmoth.features.names.connections import ConnectionNamer
@@ -17,7 +18,8 @@ from flowmoth.io.table_file import TABLE_WRITERS
 from flowmoth.pipeline.analyzer import channel_tables, judge_traffic
 from flowmoth.pipeline.incident_records import IncidentRecords
 from flowmoth.pipeline.inputs import Data, Inputs, input_paths, open_inputs
-from flowmoth.pipeline.setup import FilePath, Setup, Several, with_site_file
+from flowmoth.pipeline.setup import Setup
+from flowmoth.pipeline.site_file import site_options, with_site_file
 
 if TYPE_CHECKING:
     from flowmoth.models.detector import Detector
@@ -36,13 +38,9 @@ def extract(
     log: str = "conn",
     incident: str | None = None,
     model: "Detector | FilePath | None" = None,
-    home: Several = None,
-    domain: Several = None,
-    feed: Several = None,
-    detections: FilePath | None = None,
-    ignore: FilePath | None = None,
     site: FilePath | None = None,
     tally: Tally | None = None,
+    **options: Any,
 ) -> int:
     """Write one log of traffic as CSV or Parquet, by the ending of `output`. Returns its rows.
 
@@ -52,10 +50,8 @@ def extract(
     """
     tally, ending = Tally() if tally is None else tally, Path(output).suffix.lower()
     _check(inputs, output, log, incident)
-    options = with_site_file(
-        site, model=model, home=home, domain=domain, feed=feed, detections=detections, ignore=ignore
-    )
-    setup = Setup.load(tally, options.pop("model"), **options)
+    model = with_site_file(site, model=model)["model"]
+    setup = Setup.load(tally, site_options(site, **options), model)
     if log == "channels":
         return _write(
             channel_tables(_open(inputs, tally, exact_order=False), setup, tally), output, log

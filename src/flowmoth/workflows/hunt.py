@@ -3,11 +3,13 @@
 from typing import Any
 
 from flowmoth.core.schema import name_key
+from flowmoth.core.site_options import FilePath, SiteOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.pipeline.analyzer import judge_traffic
 from flowmoth.pipeline.inputs import Data
-from flowmoth.pipeline.setup import FilePath, Setup, Several, with_site_file
+from flowmoth.pipeline.setup import Setup
+from flowmoth.pipeline.site_file import site_options
 from flowmoth.triage.overview import Lead
 
 DEFAULT_TOP = 10
@@ -18,28 +20,22 @@ def hunt(
     *,
     kind: str | list[str] | None = None,
     top: int = DEFAULT_TOP,
-    home: Several = None,
-    domain: Several = None,
-    feed: Several = None,
-    detections: FilePath | None = None,
-    ignore: FilePath | None = None,
     site: FilePath | None = None,
     tally: Tally | None = None,
+    **options: Any,
 ) -> list[Lead]:
     """The `top` leads of each kind, or of the kinds given. The other options are `detect`'s."""
-    options = with_site_file(
-        site, home=home, domain=domain, feed=feed, detections=detections, ignore=ignore
-    )
-    return find_leads(inputs, kind, top, Tally() if tally is None else tally, **options)[0]
+    tally = Tally() if tally is None else tally
+    return find_leads(inputs, kind, top, site_options(site, **options), tally)[0]
 
 
 def find_leads(
-    inputs: Data, kind: str | list[str] | None, top: int, tally: Tally, **options: Any
+    inputs: Data, kind: str | list[str] | None, top: int, options: SiteOptions, tally: Tally
 ) -> tuple[list[Lead], tuple[float, float] | None]:
     """The leads, and the period of the traffic."""
     if top < 1:
         raise InputError(f"--top must be 1 or more, not {top}")
-    setup = Setup.load(tally, **options)
+    setup = Setup.load(tally, options)
     kinds = [_family(one, setup) for one in ([kind] if isinstance(kind, str) else kind or ())]
     # Several of a host's channels may go to one peer, and so be one lead.
     judgement = judge_traffic(inputs, setup, tally, most_leads=max(100, 5 * top))

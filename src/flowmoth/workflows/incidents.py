@@ -8,9 +8,10 @@ from ipaddress import ip_address
 from typing import Literal
 
 from flowmoth.core.addresses import parse_network
+from flowmoth.core.site_options import FilePath
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.pipeline.setup import FilePath, with_site_file
+from flowmoth.pipeline.site_file import with_site_file
 from flowmoth.state.database import Database
 from flowmoth.state.listing import standing_incidents, stored_period
 from flowmoth.state.place import named_or_only_folder
