@@ -3,6 +3,7 @@ import pytest
 
 from flowmoth.core.schema import CONNECTION_SCHEMA
 from flowmoth.features import connection as rows
+from flowmoth.logkinds.conn import FAILED
 
 ORDINARY = {
     "id.orig_h": "10.0.0.1",
@@ -23,9 +24,7 @@ UNKNOWN_SIZE = {"orig_bytes": None, "resp_bytes": None}
 
 def value(expression, changes):
     frame = pl.DataFrame([ORDINARY | changes], CONNECTION_SCHEMA)
-    return (
-        frame.with_columns(port_role=rows.PORT_ROLE, failed=rows.FAILED).select(expression).item()
-    )
+    return frame.with_columns(port_role=rows.PORT_ROLE, failed=FAILED).select(expression).item()
 
 
 @pytest.mark.parametrize(
@@ -47,7 +46,7 @@ def value(expression, changes):
     ],
 )
 def test_how_a_connection_went(changes, failed, empty):
-    assert value(rows.FAILED, changes) is failed
+    assert value(FAILED, changes) is failed
     assert value(rows.EMPTY, changes) is empty
 
 

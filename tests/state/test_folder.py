@@ -144,10 +144,9 @@ def test_small_segments_are_merged_and_their_files_removed(tmp_path):
 
 
 def test_a_segment_may_lack_columns_that_were_added_later(state, monkeypatch):
-    flows = tables.FLOWS
-    later = replace(
-        flows, sums={**flows.sums, "resets": pl.Int64}, key={**flows.key, "vlan": pl.Int32}
-    )
+    flows = tables.FLOWS.declared
+    sums, key = {**flows.sums, "resets": pl.lit(1)}, {**flows.key, "vlan": pl.lit(1)}
+    later = replace(tables.FLOWS, declared=replace(flows, sums=sums, key=key))
     monkeypatch.setitem(tables.ROLLUPS, "flows", later)
     with State(state) as opened:
         rows = next(opened.store.by_source())["flows"]

@@ -1,6 +1,5 @@
 """`flowmoth extract`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -8,15 +7,6 @@ import typer
 
 from flowmoth.cli import options, site_options
 from flowmoth.core.site_options import SITE_OPTIONS, SiteOptions
-
-
-class Log(StrEnum):
-    conn = "conn"
-    dns = "dns"
-    ssl = "ssl"
-    http = "http"
-    ssh = "ssh"
-    channels = "channels"
 
 
 @site_options.expanded
@@ -34,7 +24,10 @@ def extract(
             "--output", "-o", metavar="FILE", help="The .csv, .parquet or .pcap to write."
         ),
     ],
-    log: Annotated[Log, typer.Option(help="The records to write, under Zeek's names.")] = Log.conn,
+    log: Annotated[
+        str,
+        typer.Option(metavar="KIND", help="The log to write, such as dns or http, or channels."),
+    ] = "conn",
     incident: Annotated[
         str | None,
         typer.Option(metavar="ID", help="Only this incident's records, or to a .pcap its packets."),
@@ -64,12 +57,12 @@ def extract(
         rows = workflow.extract(
             inputs,
             output,
-            log=log.value,
+            log=log,
             incident=incident,
             model=model,
             tally=job.tally,
             **vars(judging),
         )
-        noun = {Log.conn: "connection", Log.channels: "channel"}.get(log, f"{log} record")
+        noun = {"conn": "connection", "channels": "channel"}.get(log, f"{log} record")
         noun = "packet" if output.suffix.lower() in workflow.CAPTURE_ENDINGS else noun
         job.say(f"{counted(rows, noun)} written to {output}")

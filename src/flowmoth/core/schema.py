@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from flowmoth.errors import InputError
+from flowmoth.logkinds import conn
 
-NORMAL = "normal"
+NORMAL = conn.NORMAL
 """The family of traffic that is no attack."""
 UNKNOWN = "unknown"
 """The family of an alert that resembles no known attack."""
@@ -20,26 +21,7 @@ NO_TIME = "none"
 
 InputKind = Literal["table", "traffic"]
 
-CONNECTION_SCHEMA = pl.Schema(
-    {
-        "ts": pl.Float64,  # first packet, in seconds since 1970 UTC
-        "uid": pl.String,  # the source's own id for the connection
-        "id.orig_h": pl.String,  # originator's address
-        "id.orig_p": pl.Int32,  # originator's port, or the ICMP type
-        "id.resp_h": pl.String,  # responder's address
-        "id.resp_p": pl.Int32,  # responder's port, or the ICMP code
-        "proto": pl.String,  # tcp, udp, icmp or unknown_transport
-        "service": pl.String,  # application protocol, in Zeek's words
-        "duration": pl.Float64,  # seconds
-        "orig_bytes": pl.Int64,  # payload bytes from the originator
-        "resp_bytes": pl.Int64,  # payload bytes from the responder
-        "conn_state": pl.String,  # Zeek's state: S0, SF, REJ and so on
-        "orig_pkts": pl.Int64,  # packets from the originator
-        "resp_pkts": pl.Int64,  # packets from the responder
-        "label": pl.String,  # the publisher's most detailed label
-        "family": pl.String,  # NORMAL or an attack family; null when unlabelled
-    }
-)
+CONNECTION_SCHEMA = conn.KIND.schema
 """One connection, from any source. A value that the source cannot supply is null, never zero."""
 
 REASON_SCHEMA = pl.Schema(

@@ -2,38 +2,17 @@
 
 import polars as pl
 
+from flowmoth.logkinds.conn import WEB_PORTS, is_empty
+
 _STATE, _PROTO = pl.col("conn_state"), pl.col("proto")
 _SOURCE, _TARGET = pl.col("id.orig_h"), pl.col("id.resp_h")
 _FROM_PORT, _TO_PORT = pl.col("id.orig_p"), pl.col("id.resp_p")
-_SENT, _RECEIVED = pl.col("orig_bytes"), pl.col("resp_bytes")
-_PACKETS_OUT, _PACKETS_BACK = pl.col("orig_pkts"), pl.col("resp_pkts")
-
-SERVICE_PORT = pl.when(_PROTO == "icmp").then(_FROM_PORT).otherwise(_TO_PORT)
-"""What was asked for: the responder's port, or the ICMP type."""
+_SENT, _PACKETS_OUT = pl.col("orig_bytes"), pl.col("orig_pkts")
 
 PACKET_RATE = _PACKETS_OUT / pl.col("duration").fill_null(0.0).clip(lower_bound=1.0)
 
 SYN_ERROR = _STATE.is_in(["S0", "S1", "S2", "S3", "SH"]) & (_PROTO == "tcp")
 REJ_ERROR = _STATE.is_in(["REJ", "RSTO", "RSTR", "RSTOS0"])
-
-_NO_PAYLOAD = pl.coalesce((_SENT == 0) & (_RECEIVED.fill_null(0) == 0), _PACKETS_OUT <= 2, True)
-_SILENT = pl.coalesce(_PACKETS_BACK == 0, _RECEIVED == 0)
-_BOTH_SPOKE = ((_PACKETS_OUT > 0) & (_PACKETS_BACK > 0)).fill_null(False)
-# FIN, NULL, Xmas and ACK probes end in these states. So do conversations of which the sensor saw
-# one side or one end, but those carry payload.
-_NO_HANDSHAKE = (
-    _STATE.is_in(["SH", "SHR", "RSTOS0", "RSTRH"])
-    | ((_STATE == "OTH") & ~_BOTH_SPOKE)
-    | ((_STATE == "RSTR") & (_PACKETS_OUT <= 1).fill_null(False))
-)
-FAILED = (
-    pl.when(_STATE.is_in(["S0", "REJ"]))
-    .then(True)
-    .when((_PROTO == "icmp") | _STATE.is_null())
-    .then(_SILENT)
-    .otherwise((_PROTO == "tcp") & _NO_HANDSHAKE & _NO_PAYLOAD)
-)
-"""Whether the connection was unanswered or refused; null when the source cannot tell."""
 
 
 def subnet(address: pl.Expr) -> pl.Expr:
@@ -64,7 +43,7 @@ _PORTS_BY_ROLE = {
     "file sharing": (111, 135, 139, 445, 548, 873, 2049, 5985, 5986),
     "database": (1433, 1521, 3306, 5432, 27017),
     "mail": (25, 110, 143, 465, 587, 993, 995),
-    "web": (80, 443, 3128, 8000, 8080, 8443),
+    "web": WEB_PORTS,
     # Names, time, addresses, discovery, directories, printing, tunnels, monitoring and push
     # messages: what healthy hosts do all day, on a timer.
     "housekeeping": (
@@ -95,7 +74,6 @@ _FIRST_USER_PORT, _FIRST_EPHEMERAL_PORT = 1024, 32768
 _IS_UDP = _PROTO == "udp"
 _TO_MANY = _TARGET.str.contains(r"^(2(2[4-9]|3\d)\.|ff..:)") | _TARGET.str.ends_with(".255")
 
-WEB_PORTS = _PORTS_BY_ROLE["web"]
 PORT_ROLES = (
     *_PORTS_BY_ROLE,
     *(
@@ -146,16 +124,6 @@ def port_role(to_many: pl.Expr, same_network: pl.Expr) -> pl.Expr:
         .then(pl.lit("ephemeral"))
         .otherwise(pl.lit("other")),
     )
-
-
-def is_empty(failed: pl.Expr, is_web: pl.Expr) -> pl.Expr:
-    """Whether it failed, or was opened for nothing: no data, or a web request with no response."""
-    return failed | (
-        (_PROTO == "tcp")
-        & (_RECEIVED == 0)
-        & ((_SENT == 0) | is_web)
-        & (_STATE != "OTH").fill_null(True)
-    ).fill_null(False)
 
 
 PORT_ROLE = port_role(_TO_MANY, SAME_NETWORK)

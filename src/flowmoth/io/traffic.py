@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from flowmoth.core.events import LOG_SCHEMAS, RECORD_NAMES, Events
+from flowmoth.core.events import Events
 from flowmoth.core.parallel import read_ahead
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
@@ -20,6 +20,7 @@ from flowmoth.io.ordering.external_sort import sort_events
 from flowmoth.io.ordering.interleaving import Stream, interleaved
 from flowmoth.io.sources import Source
 from flowmoth.io.tables.typed import frame_names, open_frame
+from flowmoth.logkinds.catalog import KINDS
 
 OTHER_FILES = "files of other kinds"
 
@@ -113,7 +114,7 @@ def _accounted(steps: Iterable[Events], name: str, reading: Reading) -> Iterator
 def count_made(events: Events, tally: Tally) -> int:
     """Enter the records in the tally, and return their number."""
     for log, frame in events.logs():
-        tally.add("made", RECORD_NAMES[log], frame.height)
+        tally.add("made", KINDS[log].records, frame.height)
     return len(events)
 
 
@@ -130,5 +131,5 @@ def account_for(name: str, found: int, reading: Reading) -> None:
 def nothing_found(name: str, options: ReadOptions, tally: Tally) -> InputError:
     skipped: Mapping[str, int] = tally.counts.get("skipped", {})
     causes = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
-    sought = next(RECORD_NAMES[log] for log in LOG_SCHEMAS if options.wants(log))
+    sought = next(kind.records for log, kind in KINDS.items() if options.wants(log))
     return InputError(f"{name} holds no {sought}" + (f", only {causes}" if causes else ""))

@@ -1,7 +1,7 @@
 """Traffic that is believed clean, held in bounded memory for a baseline to learn from."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -51,7 +51,7 @@ def hold_traffic(
         for events, batch in steps:
             # The batch's families follow --normal-label.
             families = pl.lit(None, pl.String) if batch.families is None else batch.families
-            analyzer.take(replace(events, conn=events.conn.with_columns(family=families)))
+            analyzer.take(events.with_logs(conn=events.conn.with_columns(family=families)))
             sample.see(batch)
         census = take_census(store, site)
         if census is None or not sample.rows_read:

@@ -52,7 +52,7 @@ def with_names(rows: pl.DataFrame, names: dict[int, str]) -> Events:
         log: rows.filter(service=log).select(LOG_SCHEMAS[log].names()).sort("ts")
         for log in ("dns", "ssl", "http")
     }
-    return Events(conn=_fitted(rows).select(CONNECTION_SCHEMA.names()), **logs, clock=None)
+    return Events(logs, conn=_fitted(rows).select(CONNECTION_SCHEMA.names()))
 
 
 def _fitted(rows: pl.DataFrame) -> pl.DataFrame:

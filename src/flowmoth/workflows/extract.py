@@ -15,6 +15,7 @@ from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError, OutputError
 from flowmoth.features.names.connections import ConnectionNamer
 from flowmoth.io.table_file import TABLE_WRITERS
+from flowmoth.logkinds.catalog import KINDS
 from flowmoth.pipeline.analyzer import channel_tables, judge_traffic
 from flowmoth.pipeline.incident_records import IncidentRecords
 from flowmoth.pipeline.inputs import Data, Inputs, input_paths, open_inputs
@@ -24,7 +25,7 @@ from flowmoth.pipeline.site_file import site_options, with_site_file
 if TYPE_CHECKING:
     from flowmoth.models.detector import Detector
 
-LOGS = ("conn", "dns", "ssl", "http", "ssh", "channels")
+LOGS = (*KINDS, "channels")
 CAPTURE_ENDINGS = (".pcap", ".pcapng")
 
 _LAST = ("uid", "label", "family")
@@ -99,7 +100,7 @@ def _tables(
 ) -> Iterator[pl.DataFrame]:
     if log != "conn":
         steps = _open(inputs, tally, ReadOptions(logs=(log,))).events()
-        frames = (getattr(events, log) for events in steps)
+        frames = (events[log] for events in steps)
         yield from (wanted.records(log, frame) if wanted else frame for frame in frames)
         return
     namer = ConnectionNamer(tally)
@@ -130,7 +131,7 @@ def _write(tables: Iterator[pl.DataFrame], output: FilePath, log: str) -> int:
     # All input is read before the first frame comes, so its errors precede the output.
     first = next(frames, None)
     if first is None:
-        others = "; --log dns, ssl, http or ssh writes another" if log == "conn" else ""
+        others = "; --log dns, for example, writes another" if log == "conn" else ""
         raise InputError(f"there are no records of the log {log!r} to write{others}")
     with atomic_write(output) as file:
         TABLE_WRITERS[Path(output).suffix.lower()](chain([first], frames), file)

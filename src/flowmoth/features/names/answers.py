@@ -6,11 +6,6 @@ import polars as pl
 from flowmoth.core.addresses import is_address
 from flowmoth.core.groups import looked_up
 
-ADDRESSES = pl.when(pl.col("qtype_name").is_in(["A", "AAAA", "*", "ANY"]).fill_null(True)).then(
-    "answers"
-)
-"""The answers of a DNS record that asked for addresses. A PTR answer names nothing."""
-
 PAIR = (pl.col("source").hash(1) ^ pl.col("target").hash(2)).alias("pair")
 
 _CLOCK_SLACK_SECONDS = 1.0

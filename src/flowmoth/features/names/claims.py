@@ -1,7 +1,5 @@
 """The name that a client asked for on a connection, by TLS or HTTP."""
 
-from dataclasses import replace
-
 import polars as pl
 
 from flowmoth.core.addresses import is_address
@@ -63,7 +61,7 @@ class ClaimMatcher:
             self.met_records = True
             self.add(claims_in(events))
         still_open = self._name(events.open_conn, ended=False)
-        return replace(events, open_conn=still_open, conn=self._name(events.conn, ended=True))
+        return events.with_logs(open_conn=still_open, conn=self._name(events.conn, ended=True))
 
     def add(self, claims: pl.DataFrame) -> None:
         """Of a connection's claims, a proxy's target counts first, and then the earliest."""

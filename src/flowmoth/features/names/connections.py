@@ -6,8 +6,9 @@ from flowmoth.core.addresses import is_address
 from flowmoth.core.events import Events
 from flowmoth.core.memory import detached
 from flowmoth.core.tally import Tally
-from flowmoth.features.names.answers import ADDRESSES, answers_in, first_names, resolved_names
+from flowmoth.features.names.answers import answers_in, first_names, resolved_names
 from flowmoth.features.names.claims import ClaimMatcher
+from flowmoth.logkinds.dns import ADDRESSES
 
 MAX_ANSWERS = 1_000_000
 """The most DNS answers that are remembered."""

@@ -20,6 +20,7 @@ from flowmoth.features.windows.catalog import (
 )
 from flowmoth.features.windows.history import Survey, Window
 from flowmoth.features.windows.kernels import FIXED_POINT
+from flowmoth.logkinds.conn import FAILED, SERVICE_PORT
 
 LOOK_BACK_SECONDS = 3600.0
 """A connection's features depend only on connections that ended less than this long before it."""
@@ -146,7 +147,7 @@ class WindowFeatures:
         # Polars leaves out whichever of these columns the selection does not read.
         given = (
             connections.lazy()
-            .with_columns(port_role=rows.PORT_ROLE, failed=rows.FAILED)
+            .with_columns(port_role=rows.PORT_ROLE, failed=FAILED)
             .with_columns(
                 empty=rows.EMPTY, packet_rate=rows.PACKET_RATE, same_network=rows.SAME_NETWORK
             )
@@ -194,7 +195,7 @@ def _inputs(seed: int) -> dict[str, pl.Expr]:
     fields = {
         "source": pl.col("id.orig_h").hash(seed + 1),
         "target": pl.col("id.resp_h").hash(seed + 2),
-        "port": transport ^ rows.SERVICE_PORT.hash(seed + 3),
+        "port": transport ^ SERVICE_PORT.hash(seed + 3),
         "from_port": pl.col("id.orig_p").hash(seed + 4),
         "subnet": rows.subnet(pl.col("id.resp_h")).hash(seed + 5),
     }

@@ -1,4 +1,4 @@
-"""Suricata's EVE log: flow, dns, tls, http, ssh and alert events."""
+"""Suricata's EVE log: the events that log kinds declare."""
 
 from types import MappingProxyType
 from typing import TYPE_CHECKING
@@ -10,55 +10,19 @@ from flowmoth.core.events import Events, Log
 from flowmoth.core.schema import ReadOptions
 from flowmoth.io.logs import eve_dns
 from flowmoth.io.logs.account import Account
-from flowmoth.io.logs.cells import Cells
-from flowmoth.io.logs.field_map import FieldMap, mapped_fields
+from flowmoth.io.logs.cells import Cells, field_key
+from flowmoth.io.logs.field_map import joined_lists, mapped_fields
 from flowmoth.io.logs.flows import ETHERNET_BYTES, MAX_PORT, SYN, in_zeek_terms
 from flowmoth.io.logs.jsonlines import JsonParser, Shape
 from flowmoth.io.logs.parser import turned_round
+from flowmoth.logkinds.catalog import KINDS
+from flowmoth.logkinds.declaration import TYPES
 
 if TYPE_CHECKING:
     from flowmoth.io.logs.json_scanner import Scanned
 
-_EVENT_TYPES: dict[Log, str] = {
-    "conn": "flow",
-    "dns": "dns",
-    "ssl": "tls",
-    "http": "http",
-    "ssh": "ssh",
-    "alert": "alert",
-}
-_COMMON: FieldMap = {
-    "ts": ("timestamp",),
-    "uid": ("flow_id",),
-    "id.orig_h": ("src_ip",),
-    "id.orig_p": ("icmp_type", "src_port"),
-    "id.resp_h": ("dest_ip",),
-    "id.resp_p": ("icmp_code", "dest_port"),
-    "proto": ("proto",),
-}
-_OWN_FIELDS: dict[Log, FieldMap] = {
-    "conn": {
-        # `timestamp` is when the event was written, which for a capture file says nothing.
-        "ts": ("flow/start",),
-        "service": ("app_proto",),
-        "orig_pkts": ("flow/pkts_toserver",),
-        "resp_pkts": ("flow/pkts_toclient",),
-        "orig_bytes": ("flow/bytes_toserver",),
-        "resp_bytes": ("flow/bytes_toclient",),
-    },
-    "dns": {"query": ("dns/rrname",), "qtype_name": ("dns/rrtype",), "rcode_name": ("dns/rcode",)},
-    "ssl": {"server_name": ("tls/sni",)},
-    "http": {
-        "method": ("http/http_method",),
-        "host": ("http/hostname",),
-        "uri": ("http/url",),
-        "user_agent": ("http/http_user_agent",),
-    },
-    "ssh": {},
-    "alert": {
-        name: (f"alert/{name}",) for name in ("signature", "signature_id", "category", "severity")
-    },
-}
+_EVENT_TYPES = {log: kind.eve for log, kind in KINDS.items() if kind.eve}
+# What `convert` needs to put some events into Zeek's terms.
 _FURTHER_KEYS: dict[Log, tuple[str, ...]] = {
     "conn": ("flow/end", "flow/state", "tcp/tcp_flags_ts", "tcp/tcp_flags_tc"),
     "dns": eve_dns.KEYS,
@@ -78,16 +42,17 @@ _SENT_BACK = ("resp_pkts", "resp_bytes")
 _FIRST_CLIENT_PORT = 1024
 
 
-def _field_map(log: Log) -> FieldMap:
-    return {**_COMMON, **_OWN_FIELDS[log]}
+def _keys(log: Log, *types: str) -> list[str]:
+    fields = (KINDS[log].fields[name] for name in KINDS[log].names_of(*types))
+    return [key for field in fields if field.eve for key in field.eve.split("|")]
 
 
 def _shape(log: Log) -> Shape:
-    mapped = (key for keys in _field_map(log).values() for key in keys)
+    lists = dict.fromkeys(_keys(log, "list"), pl.List(pl.String))
     return Shape(
         pattern=rf'"event_type"\s*:\s*"{_EVENT_TYPES[log]}"',
-        keys=(*mapped, *_FURTHER_KEYS.get(log, ())),
-        lists=eve_dns.LISTS if log == "dns" else {},
+        keys=(*_keys(log, *TYPES), *_FURTHER_KEYS.get(log, ())),
+        lists=eve_dns.LISTS if log == "dns" else lists,
     )
 
 
@@ -130,11 +95,8 @@ class EveParser(JsonParser):
             cells = cells.without(cells.raw("src_ip").is_null(), "alerts about no IP packet")
         elif self.log == "dns":
             cells = eve_dns.in_one_version(cells)
-        names = {
-            name: tuple(key.replace("/", "_") for key in keys)
-            for name, keys in _field_map(self.log).items()
-        }
-        fields = mapped_fields(cells, self.log, names)
+        lists = (field_key(key.replace("/", "_")) for key in _keys(self.log, "list"))
+        fields = mapped_fields(joined_lists(cells, *lists), self.log, eve=True)
         if self.log == "conn":
             fields = _flows(cells, fields)
         elif self.log == "dns":

@@ -9,7 +9,7 @@ import polars as pl
 from flowmoth.core.events import LOG_SCHEMAS, Events, record_times
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells
-from flowmoth.io.logs.field_map import joined_answers
+from flowmoth.io.logs.field_map import joined
 from flowmoth.io.logs.parser import turned_round
 
 ANSWER_SECONDS = 10.0
@@ -36,7 +36,7 @@ def in_one_version(cells: Cells) -> Cells:
     frame = cells.frame.with_columns(
         dns_rrname=pl.coalesce("dns_rrname", question.field("rrname")),
         dns_rrtype=pl.coalesce("dns_rrtype", question.field("rrtype")).replace("ANY", "*"),
-        answers=joined_answers(pl.coalesce(listed, pl.concat_list("dns_rdata", *grouped))),
+        answers=joined(pl.coalesce(listed, pl.concat_list("dns_rdata", *grouped))),
     )
     return Cells(frame, cells.account)
 
@@ -100,8 +100,8 @@ class Lookups:
             pl.col("rcode_name").filter("is_answer").first(),
             pl.col("answers").filter("is_answer"),
         )
-        joined = messages.height - lookups.height
-        self._account.passed_over("DNS answers that were joined to their query", joined)
+        answered = messages.height - lookups.height
+        self._account.passed_over("DNS answers that were joined to their query", answered)
         answers = pl.col("answers").list.join(",").replace("", None)
         return lookups.with_columns(answers).select(_SCHEMA.names()).sort("ts", maintain_order=True)
 

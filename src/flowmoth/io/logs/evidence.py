@@ -1,7 +1,6 @@
 """What one log can show: what is inferred, what is still lacking, and whether it has real times."""
 
 from collections import Counter
-from dataclasses import replace
 
 import polars as pl
 
@@ -58,7 +57,7 @@ class Evidence:
     def completed(self, events: Events) -> Events:
         """The records with all that can be inferred. Raises InputError for unusable times."""
         if events.conn.height:
-            return replace(events, conn=self._completed(events.conn))
+            return events.with_logs(conn=self._completed(events.conn))
         for _, records in () if self._has_times else events.logs():
             self._check_times(records["ts"], conversations=0)
         return events

@@ -1,44 +1,49 @@
-"""From the cells of a log to the fields of `LOG_SCHEMAS`, by a declared map of their names."""
+"""From the cells of a log to the fields that its kind declares."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from types import MappingProxyType
 
 import polars as pl
 
-from flowmoth.core.events import LOG_SCHEMAS, Log
+from flowmoth.core.events import Log
 from flowmoth.io.logs.cells import Cells, field_key
 from flowmoth.io.logs.flows import MAX_PORT, transport
+from flowmoth.logkinds.catalog import KINDS
 
-FieldMap = Mapping[str, tuple[str, ...]]
-"""For a field, the cells that may hold it: the first that a record has. Otherwise its own name."""
+SENT_TEXT = ("text", "domain", "list")
+"""The types of text from the wire."""
 
-SENT_TEXT = ("query", "answers", "server_name", "method", "host", "uri", "user_agent")
-"""Text from the wire, in which padding and words such as `null` are part of the value."""
-
-_LABELS = ("label", "family")
 _MAX_INT32, _MAX_COUNT = (1 << 31) - 1, 1 << 62
 _TRUE, _FALSE = ["t", "true", "1"], ["f", "false", "0"]
 
 
 def field_names(log: Log) -> list[str]:
     """The fields that a sensor supplies."""
-    return [name for name in LOG_SCHEMAS[log] if name not in _LABELS]
+    return KINDS[log].names_of(*_READERS)
 
 
-def mapped_fields(
-    cells: Cells, log: Log, names: FieldMap = MappingProxyType({})
-) -> dict[str, pl.Series]:
-    """Each field of the log, checked as its kind of value needs."""
-    return {
-        name: _READERS.get(name, Cells.text)(cells, *names.get(name, (field_key(name),)))
-        for name in field_names(log)
-    }
+def mapped_fields(cells: Cells, log: Log, *, eve: bool = False) -> dict[str, pl.Series]:
+    """Each field of the log, checked as its type needs. Cells have Zeek's names, or EVE's."""
+    fields = {}
+    for name in field_names(log):
+        field = KINDS[log].fields[name]
+        keys = field.eve.replace("/", "_").split("|") if eve and field.eve else [name]
+        values = _READERS[field.type](cells, *map(field_key, keys))
+        fields[name] = values if field.default is None else values.fill_null(field.default)
+    return fields
 
 
-def joined_answers(answers: pl.Expr) -> pl.Expr:
-    """A list of DNS answers as the text of the `answers` field."""
-    escaped = answers.list.eval(pl.element().str.replace_all(",", r"\x2c", literal=True))
+def joined_lists(cells: Cells, *names: str) -> Cells:
+    """The cells with those of these that JSON gave as lists as one text each."""
+    lists = [name for name in names if cells.frame.schema.get(name) == pl.List]
+    if not lists:
+        return cells
+    return Cells(cells.frame.with_columns(joined(pl.col(lists))), cells.account)
+
+
+def joined(texts: pl.Expr) -> pl.Expr:
+    """A list of texts as the value of a `list` field."""
+    escaped = texts.list.eval(pl.element().str.replace_all(",", r"\x2c", literal=True))
     return escaped.list.join(",").replace("", None)
 
 
@@ -73,14 +78,16 @@ def _truth(cells: Cells, *names: str) -> pl.Series:
 
 
 _READERS: dict[str, Callable[..., pl.Series]] = {
-    "ts": Cells.time,
-    "duration": Cells.seconds,
-    "proto": lambda cells, *names: transport(cells.text(*names)),
-    "auth_success": _truth,
-    **dict.fromkeys(("id.orig_p", "id.resp_p"), partial(_count, most=MAX_PORT)),
-    **dict.fromkeys(("auth_attempts", "severity"), partial(_count, most=_MAX_INT32)),
-    **dict.fromkeys(("orig_bytes", "resp_bytes", "orig_pkts", "resp_pkts"), _count),
-    "signature_id": _count,
-    **dict.fromkeys(SENT_TEXT, _sent_text),
-    "query": _domain,
+    "time": Cells.time,
+    "seconds": Cells.seconds,
+    "address": Cells.text,
+    "port": partial(_count, most=MAX_PORT),
+    "transport": lambda cells, *names: transport(cells.text(*names)),
+    "count": _count,
+    "small count": partial(_count, most=_MAX_INT32),
+    "truth": _truth,
+    "word": Cells.text,
+    "text": _sent_text,
+    "domain": _domain,
+    "list": _sent_text,
 }

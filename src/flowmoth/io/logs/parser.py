@@ -11,12 +11,12 @@ from flowmoth.io.addresses import tidy_addresses
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import LAST_TIME, Cells, nulls
 from flowmoth.io.logs.families import read_labels
+from flowmoth.logkinds.catalog import KINDS
 
 Fields = Mapping[str, pl.Series]
 """Columns of a log's schema that a format supplies."""
 
 _NO_TIME = "has no time as seconds since 1970 or as YYYY-MM-DD hh:mm:ss"
-_HOSTS = ("id.orig_h", "id.resp_h")
 
 
 def no_connections() -> pl.DataFrame:
@@ -70,18 +70,18 @@ class LogParser(ABC):
         """Account for what is unfinished when the log ends."""
 
     def records(self, cells: Cells, fields: Fields, keep: tuple[str, ...] = ()) -> pl.DataFrame:
-        """Records with labels, less those that cannot be placed in time or between two hosts.
+        """Records with labels, less those that lack their time or a required field.
 
         `keep` names the fields that stay although the log's schema lacks them.
         """
-        schema, columns = LOG_SCHEMAS[self.log], dict(fields)
+        kind, schema, columns = KINDS[self.log], LOG_SCHEMAS[self.log], dict(fields)
         if "label" in schema:
             columns |= read_labels(cells, self.options.normal_labels)
         if not self.has_short_addresses:
-            columns |= {name: tidy_addresses(columns[name]) for name in _HOSTS}
+            columns |= {name: tidy_addresses(columns[name]) for name in kind.names_of("address")}
         absent = nulls(len(cells))
         rows = pl.DataFrame(
-            {name: _as(columns.get(name, absent), kind) for name, kind in schema.items()}
+            {name: _as(columns.get(name, absent), dtype) for name, dtype in schema.items()}
             | {name: columns[name] for name in keep}
         )
         starts = rows["ts"].to_numpy()
@@ -89,15 +89,16 @@ class LogParser(ABC):
             endless = starts + rows["duration"].to_numpy() > LAST_TIME
             if endless.any():
                 rows = rows.with_columns(pl.when(pl.Series(~endless)).then("duration"))
-        timeless = ~((starts >= 0) & (starts <= LAST_TIME))
-        hostless = (
-            rows["id.orig_h"].is_null() | rows["id.resp_h"].is_null()
-        ).to_numpy() & ~timeless
-        if not (timeless | hostless).any():
-            return rows
-        for faulty, fault in ((timeless, _NO_TIME), (hostless, "lacks an address")):
-            self.account.damaged(cells.lines.filter(faulty).to_list(), fault)
-        return rows.filter(~(timeless | hostless))
+        faulty = ~((starts >= 0) & (starts <= LAST_TIME))
+        if faulty.any():
+            self.account.damaged(cells.lines.filter(faulty).to_list(), _NO_TIME)
+        required = [name for name, field in kind.fields.items() if field.required]
+        if lacking := [name for name in required if rows[name].has_nulls()]:
+            without = rows.select(pl.any_horizontal(pl.col(lacking).is_null())).to_numpy()[:, 0]
+            what = "an address" if kind.fields[lacking[0]].type == "address" else lacking[0]
+            self.account.damaged(cells.lines.filter(without & ~faulty).to_list(), f"lacks {what}")
+            faulty |= without
+        return rows.filter(~faulty) if faulty.any() else rows
 
 
 def _as(column: pl.Series, kind: pl.DataType) -> pl.Series:

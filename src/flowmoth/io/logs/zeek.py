@@ -1,55 +1,57 @@
-"""Zeek's conn, dns, ssl, http and ssh logs as TSV or JSON, and tables that use their names."""
+"""Zeek's logs as TSV or JSON, and tables that use their names."""
 
 import re
 from collections.abc import Collection
 from pathlib import PurePath
 from types import MappingProxyType
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from flowmoth.core.events import RECORD_NAMES, Log
+from flowmoth.core.events import Log
 from flowmoth.io.logs.cells import Cells, field_key
 from flowmoth.io.logs.delimited import UNSET, DelimitedParser
-from flowmoth.io.logs.field_map import SENT_TEXT, field_names, joined_answers, mapped_fields
+from flowmoth.io.logs.field_map import SENT_TEXT, field_names, joined_lists, mapped_fields
 from flowmoth.io.logs.jsonlines import JsonParser, Shape
 from flowmoth.io.logs.parser import LogParser
 from flowmoth.io.logs.zeek_escapes import unescape, unescaped
 from flowmoth.io.text import without_formula_guards
+from flowmoth.logkinds.catalog import KINDS
+from flowmoth.logkinds.declaration import Zeek
 
 if TYPE_CHECKING:
     from flowmoth.io.logs.json_scanner import Scanned
 
-_LOG_OF_PATH: dict[str, Log] = {
-    **{log: cast("Log", log) for log in ("conn", "dns", "ssl", "http", "ssh")},
-    # Packages write these while a connection is open. conn.log has it again when it ends.
-    **dict.fromkeys(("open_conn", "conn_long"), "open_conn"),
-}
-_COUNTS = ("orig_bytes", "resp_bytes", "orig_pkts", "resp_pkts")
-# Most of Zeek's logs have a time and two addresses. Where no path is given, the first log that
-# has one of a record's fields is its own. Those that are not read come before their look-alikes.
-_TELLING = {
-    "conn": ("conn_state", *_COUNTS),
-    "dns": ("query", "qtype_name", "rcode_name", "trans_id"),
-    "ssl": ("server_name", "established", "ssl_history"),
-    "sip": ("request_path", "call_id"),
-    "http": ("uri", "request_body_len"),
-    "ssh": ("auth_attempts", "auth_success", "cipher_alg"),
-    "notice": ("note",),
-    "files": ("fuid",),
-    "weird": ("notice",),
-}
+_DECLARED = {log: kind.zeek for log, kind in KINDS.items() if kind.zeek}
+_LOG_OF_PATH = {path: log for log, zeek in _DECLARED.items() for path in zeek.paths}
+# Where no path is stated, the first of these that fits a record's fields is its log.
+_KNOWN = [
+    *(zeek for zeek in _DECLARED.values() if zeek.known_by),
+    # These are not read, and are only named in messages.
+    Zeek(("sip",), ("request_path", "call_id")),
+    Zeek(("notice",), ("note",)),
+    Zeek(("files",), ("fuid",)),
+    Zeek(("weird",), ("notice",)),
+]
+_NUMBERS = {"time": pl.Float64, "seconds": pl.Float64} | dict.fromkeys(
+    ("port", "count", "small count"), pl.Int64
+)
 _PATH = r'"(?:_path|@stream)"\s*:\s*"([\w-]{1,60})"'
 _ENDS = ("orig_h", "orig_p", "resp_h", "resp_p")
 _OTHER_SPELLINGS = tuple(f"id{joint}{end}" for joint in "_/" for end in _ENDS)
 
 
+def _number_fields(log: Log) -> dict[str, Any]:
+    return {name: dtype for type, dtype in _NUMBERS.items() for name in KINDS[log].names_of(type)}
+
+
+def _shape(log: Log) -> Shape:
+    lists = dict.fromkeys(KINDS[log].names_of("list"), pl.List(pl.String))
+    return Shape(keys=(*field_names(log), *_OTHER_SPELLINGS), lists=lists)
+
+
 class ZeekTsvParser(DelimitedParser):
-    number_fields = MappingProxyType(
-        dict.fromkeys(("ts", "duration"), pl.Float64)
-        | dict.fromkeys(("id_orig_p", "id_resp_p", "auth_attempts", *_COUNTS), pl.Int64)
-    )
     source_fields = ("id_orig_h",)
     _path: str | None = None
     _set_separator = ","
@@ -80,35 +82,29 @@ class ZeekTsvParser(DelimitedParser):
             self.other_kind = _describe(stated or path, self)
             return False
         self.log, self.fields = log, frozenset(map(field_key, field_names(log)))
+        self.number_fields = {field_key(name): one for name, one in _number_fields(log).items()}
         return True
 
     def convert(self, cells: Cells) -> pl.DataFrame:
-        fields = _zeek_fields(cells, self.log)
-        for name in fields.keys() & {"service", *SENT_TEXT}:
+        kind, fields = KINDS[self.log], mapped_fields(cells, self.log)
+        sent = kind.names_of(*SENT_TEXT)
+        for name in fields.keys() & {"service", *sent}:
             if self._escapes:
-                fields[name] = unescaped(name, fields[name], self._set_separator)
-            elif self.header is not None and name in SENT_TEXT:
+                is_list = name == "service" or kind.fields[name].type == "list"
+                fields[name] = unescaped(fields[name], self._set_separator if is_list else None)
+                if kind.fields[name].type == "domain":
+                    fields[name] = fields[name].str.to_lowercase()
+            elif self.header is not None and name in sent:
                 fields[name] = without_formula_guards(fields[name])
         return self.records(cells, fields)
 
 
 class ZeekJsonParser(JsonParser):
-    shapes = MappingProxyType(
-        {
-            log: Shape(
-                keys=(*(key for key in field_names(log) if key != "answers"), *_OTHER_SPELLINGS),
-                lists={"answers": pl.List(pl.String)} if log == "dns" else {},
-            )
-            for log in _LOG_OF_PATH.values()
-        }
-    )
+    shapes = MappingProxyType({log: _shape(log) for log in _DECLARED})
     record_key = "ts"
-    number_keys = MappingProxyType(
-        dict.fromkeys(("ts", "duration"), pl.Float64)
-        | dict.fromkeys(("id.orig_p", "id.resp_p", *_COUNTS), pl.Int64)
-    )
+    number_keys = MappingProxyType(_number_fields("conn"))
     path_keys = ("_path", "@stream")
-    telling_keys = tuple(key for keys in _TELLING.values() for key in keys)
+    telling_keys = tuple(key for zeek in _KNOWN for key in (*zeek.known_by, *zeek.unless))
     other_records = "records of other Zeek logs"
 
     def by_log(self, lines: pl.DataFrame) -> list[tuple[Log | None, pl.DataFrame]]:
@@ -121,11 +117,13 @@ class ZeekJsonParser(JsonParser):
             by_path = lines.filter(stated).partition_by("path", as_dict=True)
             parts += [(str(path), part) for (path,), part in by_path.items()]
             lines = lines.filter(~stated)
-        for path, keys in _TELLING.items():
+        for zeek in _KNOWN:
             if lines.is_empty():
                 break
-            found = lines["text"].str.contains(rf'"(?:{"|".join(keys)})"\s*:')
-            parts.append((path, lines.filter(found)))
+            found = _has_any(lines["text"], zeek.known_by)
+            if zeek.unless:
+                found &= ~_has_any(lines["text"], zeek.unless)
+            parts.append((zeek.paths[0], lines.filter(found)))
             lines = lines.filter(~found)
         return [(_log_of(path, self.account.name), part) for path, part in [*parts, (None, lines)]]
 
@@ -137,9 +135,11 @@ class ZeekJsonParser(JsonParser):
             for path in _LOG_OF_PATH
             if stated.count()
         ]
-        tests += [
-            (path, scanned.has_any([(key,) for key in keys])) for path, keys in _TELLING.items()
-        ]
+        for zeek in _KNOWN:
+            fits = scanned.has_any([(key,) for key in zeek.known_by])
+            if zeek.unless:
+                fits &= ~scanned.has_any([(key,) for key in zeek.unless])
+            tests.append((zeek.paths[0], fits))
         found: dict[Log | None, np.ndarray] = {}
         left = scanned.is_plain
         for path, matches in tests:
@@ -153,30 +153,34 @@ class ZeekJsonParser(JsonParser):
         self.other_kind = _describe(stated[1] if stated else _path_by_fields(keys), self)
 
     def convert(self, cells: Cells) -> pl.DataFrame:
-        if cells.frame.schema.get("answers") == pl.List:
-            answers = joined_answers(pl.col("answers"))
-            cells = Cells(cells.frame.with_columns(answers), self.account)
-        return self.records(cells, _zeek_fields(cells, self.log))
+        cells = joined_lists(cells, *map(field_key, KINDS[self.log].names_of("list")))
+        return self.records(cells, mapped_fields(cells, self.log))
 
 
-def _zeek_fields(cells: Cells, log: Log) -> dict[str, pl.Series]:
-    fields = mapped_fields(cells, log)
-    if log in ("http", "ssh"):
-        fields["proto"] = fields["proto"].fill_null("tcp")
-    return fields
+def _has_any(lines: pl.Series, keys: Collection[str]) -> pl.Series:
+    return lines.str.contains(rf'"(?:{"|".join(map(re.escape, keys))})"\s*:')
 
 
 def _path_by_fields(names: Collection[str]) -> str | None:
-    return next((path for path, keys in _TELLING.items() if not set(keys).isdisjoint(names)), None)
+    given = set(map(field_key, names))
+    for zeek in _KNOWN:
+        if given & set(map(field_key, zeek.known_by)) and given.isdisjoint(
+            map(field_key, zeek.unless)
+        ):
+            return zeek.paths[0]
+    return None
 
 
 def _log_of(path: str | None, file_name: str) -> Log | None:
-    """Reports on open connections have conn.log's fields. In JSON only the file's name differs."""
-    if path == "conn" and re.match(r"(.*:)?(open_conn|conn_long)[._]", PurePath(file_name).name):
-        return "open_conn"
-    return _LOG_OF_PATH.get(path or "")
+    """Two kinds may have the same fields. In JSON only the file's name then tells them apart."""
+    log = _LOG_OF_PATH.get(path or "")
+    for other, zeek in _DECLARED.items():
+        is_twin = log and not zeek.known_by and KINDS[other].fields is KINDS[log].fields
+        if is_twin and re.match(rf"(.*:)?({'|'.join(zeek.paths)})[._]", PurePath(file_name).name):
+            return other
+    return log
 
 
 def _describe(path: str | None, parser: LogParser) -> str:
     what = f"Zeek's {path}.log" if path else "a Zeek log without conn_state, bytes or packets"
-    return f"{what}, which lists no {RECORD_NAMES[parser.sought]}: give {parser.sought}.log"
+    return f"{what}, which lists no {KINDS[parser.sought].records}: give {parser.sought}.log"

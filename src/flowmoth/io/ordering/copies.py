@@ -1,6 +1,6 @@
 """Deduplication: a record that was read twice, exported twice or seen by two sensors counts once.
 
-Records are *alike* if they have the same ends and, in logs other than conn, the same content. A
+Records are *alike* if they agree in the fields that their log kind names for that. A
 *burst* is a series of alike records with no gap of over `CLOCK_SECONDS`. Between sources they are
 matched one to one, so a burst keeps as many records as any one source has of it, and a flood or
 a retry stays whole.
@@ -12,9 +12,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from flowmoth.core.events import LOG_SCHEMAS, Events, Log
+from flowmoth.core.events import Events, Log
 from flowmoth.core.tally import Tally
 from flowmoth.io.ordering.interleaving import NAMING_LOGS, SOURCE
+from flowmoth.logkinds.catalog import KINDS
 
 CLOCK_SECONDS = 2.0
 """The most by which two sensors' times for one record may differ."""
@@ -26,17 +27,6 @@ MAX_EXPORTS = 8
 _MOMENT_SECONDS = 0.05  # no client retries sooner
 _TELLING_MATCHES = 5
 _BLOCK_ROWS = 50_000
-_ENDS = ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p")
-_ALIKE_IN: dict[Log, tuple[str, ...]] = {
-    "conn": ("proto",),
-    "open_conn": ("proto", "duration"),
-    "dns": ("query", "qtype_name"),
-    "ssl": ("server_name",),
-    "http": ("method", "host", "uri"),
-    "ssh": (),
-    "alert": ("signature_id",),
-}
-_SIZES = ("orig_pkts", "resp_pkts", "orig_bytes", "resp_bytes")
 _OWN_BURST = pl.col("burst") * (1 << 32) + pl.col(SOURCE)
 """One source's part of a burst. One number groups faster than two."""
 _IS_FINE = pl.col("ts") != pl.col("ts").floor()
@@ -58,7 +48,7 @@ class Copies:
 
     def recall(self, log: Log, blocks: Sequence[pl.DataFrame]) -> None:
         """Blocks in the layout of another release are of no use, and are passed over."""
-        nothing = fingerprints(log, pl.DataFrame(schema=LOG_SCHEMAS[log]))
+        nothing = fingerprints(log, KINDS[log].empty)
         for block in blocks:
             if block.schema == nothing.with_columns(kept=True).schema:
                 self._seen[log].add(block)
@@ -192,30 +182,25 @@ def _runs(keys: np.ndarray, *ties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def fingerprints(log: Log, records: pl.DataFrame) -> pl.DataFrame:
     """As much of each record as is needed to tell a copy."""
-    has_ports = pl.col("id.orig_p").is_not_null()
-    is_connection = "duration" in records.columns
-    # Only what failed is retried.
-    if is_connection:
-        had_effect = pl.col("proto").is_in(["tcp", "udp"]) & _answered()
-    else:
-        had_effect = pl.col("rcode_name").is_not_null() if log == "dns" else pl.lit(True)
+    kind = KINDS[log]
+
+    def given(name: str) -> pl.Expr:
+        return pl.col(name) if name in kind.fields else pl.lit(None, pl.String)
+
+    has_ports = given("id.orig_p").is_not_null()
     return records.select(
         "ts",
-        key=_hash((*_ENDS, *_ALIKE_IN[log])),
+        key=_hash(kind.alike),
         source=SOURCE if SOURCE in records.columns else pl.lit(0, pl.Int32),
-        uid=pl.when(pl.col("uid").is_not_null()).then(pl.col("uid").hash()),
-        sizes=(_hash(_SIZES) if is_connection else pl.lit(0, pl.UInt64)).cast(
+        uid=pl.when(given("uid").is_not_null()).then(given("uid").hash()),
+        sizes=(_hash(kind.sizes) if kind.sizes else pl.lit(0, pl.UInt64)).cast(
             pl.UInt32, wrap_numerical=True
         ),
-        duration=(pl.col("duration").fill_null(0) if is_connection else pl.lit(0)).cast(pl.Float32),
+        duration=(pl.col("duration").fill_null(0) if kind.sizes else pl.lit(0)).cast(pl.Float32),
         has_ports=has_ports,
-        is_tcp=pl.col("proto").eq_missing("tcp"),
-        is_no_retry=(has_ports & had_effect).fill_null(False),
+        is_tcp=given("proto").eq_missing("tcp"),
+        is_no_retry=(has_ports & kind.had_effect).fill_null(False),
     )
-
-
-def _answered() -> pl.Expr:
-    return (pl.col("resp_bytes") > 0) & (pl.col("orig_bytes") > 0)
 
 
 def _hash(names: tuple[str, ...]) -> pl.Expr:
@@ -241,7 +226,7 @@ def _is_repeated_by_its_source(log: Log) -> pl.Expr:
     """Whether a source lists a record again, as when two exporters send to one collector."""
     uid, span = pl.col("uid"), pl.col("ts").max() - pl.col("ts").min()
     at_once = span <= _MOMENT_SECONDS
-    if log in ("conn", "open_conn"):
+    if KINDS[log].sizes:
         again = (
             uid.is_not_null()
             & ~pl.struct("burst", SOURCE, "ts", "uid", "sizes").is_first_distinct()

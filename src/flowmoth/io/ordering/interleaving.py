@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from flowmoth.core.events import Events, Log, record_times
+from flowmoth.logkinds.catalog import KINDS
 
 STEP_ROWS = 150_000
 MAX_HELD_ROWS = 1_000_000
@@ -21,7 +22,7 @@ MAX_HELD_ROWS = 1_000_000
 MAX_OPEN_FILES = 64
 WRITING_DELAY = 330.0
 """Seconds by which a record may trail later ones in its log. Zeek waits 300 s for idle TCP."""
-NAMING_LOGS: tuple[Log, ...] = ("ssl", "http")
+NAMING_LOGS = tuple(log for log, kind in KINDS.items() if kind.names_connections)
 """Their records leave early by the `WRITING_DELAY`, so that none comes after its connection."""
 
 SOURCE = "source"

@@ -154,9 +154,9 @@ class Meter:
         self._finished, self._waiting = [], 0
         rows, still_open = connection_records(flows, keys), flows["still_open"].copy()
         if not still_open.any():
-            return replace(events, conn=rows, clock=self._clock)
+            return Events(events.frames, self._clock, conn=rows)
         ended, going_on = rows.filter(~still_open), rows.filter(still_open)
-        return replace(events, conn=ended, open_conn=going_on, clock=self._clock)
+        return Events(events.frames, self._clock, conn=ended, open_conn=going_on)
 
 
 def _joined(pieces: tuple[np.ndarray, ...]) -> np.ndarray:

@@ -76,7 +76,7 @@ class NameReader:
         lookups = self._dns_messages(held.compress(is_dns), bodies) if is_dns.any() else None
         of_the_web = self._web_records(held.compress(is_web), bodies) if is_web.any() else {}
         self._tell_of_losses(least=_ENOUGH_TO_JUDGE)
-        return Events(dns=self._lookups.join(lookups, now), **of_the_web, clock=None)
+        return Events(of_the_web, dns=self._lookups.join(lookups, now))
 
     @cached_property
     def _quic(self) -> "QuicHellos":

@@ -1,0 +1,131 @@
+"""Connections that have ended, and what other logs share with them."""
+
+import polars as pl
+
+from flowmoth.logkinds.declaration import Field, Hourly, LogKind, Zeek
+
+NORMAL = "normal"
+WEB_PORTS = (80, 443, 3128, 8000, 8080, 8443)
+_LARGEST_PACKET = 65535
+_MOST_BYTES = 1 << 42  # so that sums fit 64 bits
+
+OF_A_CONNECTION = {
+    "ts": Field("time", "timestamp"),  # the record's own time
+    "uid": Field("word", "flow_id"),  # the source's own id for the connection
+    "id.orig_h": Field("address", "src_ip", required=True),  # the originator
+    "id.orig_p": Field("port", "icmp_type|src_port"),  # its port, or the ICMP type
+    "id.resp_h": Field("address", "dest_ip", required=True),  # the responder
+    "id.resp_p": Field("port", "icmp_code|dest_port"),  # its port, or the ICMP code
+    "proto": Field("transport", "proto"),
+}
+"""The fields with which every log about a connection begins."""
+OF_A_TCP_CONNECTION = OF_A_CONNECTION | {"proto": Field("transport", "proto", default="tcp")}
+ENDS = ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p")
+
+_FIELDS = OF_A_CONNECTION | {
+    # The first packet. Suricata's `timestamp` is when it wrote the event.
+    "ts": Field("time", "flow/start"),
+    "service": Field("word", "app_proto"),  # the application protocol, in Zeek's words
+    "duration": Field("seconds"),
+    "orig_bytes": Field("count", "flow/bytes_toserver"),  # payload from the originator
+    "resp_bytes": Field("count", "flow/bytes_toclient"),  # payload from the responder
+    "conn_state": Field("word"),  # Zeek's state: S0, SF, REJ and so on
+    "orig_pkts": Field("count", "flow/pkts_toserver"),  # packets from the originator
+    "resp_pkts": Field("count", "flow/pkts_toclient"),  # packets from the responder
+    "label": Field("label"),  # the publisher's most detailed label
+    "family": Field("label"),  # NORMAL or an attack family; null when unlabelled
+}
+_SIZES = ("orig_pkts", "resp_pkts", "orig_bytes", "resp_bytes")
+
+_STATE, _PROTO = pl.col("conn_state"), pl.col("proto")
+_SENT, _RECEIVED = pl.col("orig_bytes"), pl.col("resp_bytes")
+_PACKETS_OUT, _PACKETS_BACK = pl.col("orig_pkts"), pl.col("resp_pkts")
+
+ORIGINATOR, RESPONDER = pl.col("id.orig_h"), pl.col("id.resp_h")
+SERVICE_PORT = pl.when(_PROTO == "icmp").then("id.orig_p").otherwise("id.resp_p")
+"""What was asked for: the responder's port, or the ICMP type."""
+SERVICE = {"port": SERVICE_PORT, "proto": _PROTO}
+
+_NO_PAYLOAD = pl.coalesce((_SENT == 0) & (_RECEIVED.fill_null(0) == 0), _PACKETS_OUT <= 2, True)
+_SILENT = pl.coalesce(_PACKETS_BACK == 0, _RECEIVED == 0)
+_BOTH_SPOKE = ((_PACKETS_OUT > 0) & (_PACKETS_BACK > 0)).fill_null(False)
+# FIN, NULL, Xmas and ACK probes end in these states. So do conversations of which the sensor saw
+# one side or one end, but those carry payload.
+_NO_HANDSHAKE = (
+    _STATE.is_in(["SH", "SHR", "RSTOS0", "RSTRH"])
+    | ((_STATE == "OTH") & ~_BOTH_SPOKE)
+    | ((_STATE == "RSTR") & (_PACKETS_OUT <= 1).fill_null(False))
+)
+FAILED = (
+    pl.when(_STATE.is_in(["S0", "REJ"]))
+    .then(True)
+    .when((_PROTO == "icmp") | _STATE.is_null())
+    .then(_SILENT)
+    .otherwise((_PROTO == "tcp") & _NO_HANDSHAKE & _NO_PAYLOAD)
+)
+"""Whether the connection was unanswered or refused; null when the source cannot tell."""
+
+
+def is_empty(failed: pl.Expr, is_web: pl.Expr) -> pl.Expr:
+    """Whether it failed, or was opened for nothing: no data, or a web request with no response."""
+    return failed | (
+        (_PROTO == "tcp")
+        & (_RECEIVED == 0)
+        & ((_SENT == 0) | is_web)
+        & (_STATE != "OTH").fill_null(True)
+    ).fill_null(False)
+
+
+def _believable(size: pl.Expr) -> pl.Expr:
+    """Zeek counts by sequence numbers, so one stray packet can claim gigabytes. The other side's
+    packets count too: its acknowledgements show data that the sensor missed.
+    """
+    packets = _PACKETS_OUT + _PACKETS_BACK
+    most = pl.when(packets > 0).then(packets.clip(0, _MOST_BYTES) * _LARGEST_PACKET)
+    return size.clip(0, most.fill_null(_MOST_BYTES).clip(0, _MOST_BYTES))
+
+
+FLOW_KINDS = {
+    # Failed, or opened for nothing: so probes are counted apart from use.
+    "empty": is_empty(FAILED, pl.col("id.resp_p").is_in(WEB_PORTS)).fill_null(False),
+    # Sent much and received little: so uploads are counted apart too.
+    "bulk": ((_SENT >= 100_000) & (2 * _RECEIVED < _SENT)).fill_null(False),
+}
+_CLAIM = {
+    "claimed": pl.String,  # the TLS server name or HTTP host
+    "proxied": pl.Boolean,  # whether `target` is a proxy that was asked for `claimed`
+}
+
+FLOWS = Hourly(
+    "flows",
+    ORIGINATOR,
+    RESPONDER,
+    key=SERVICE | {name: pl.col(name) for name in _CLAIM} | FLOW_KINDS,
+    sample=(
+        *("id.resp_p", "service", "duration", "orig_bytes", "resp_bytes", "conn_state"),
+        *("orig_pkts", "resp_pkts"),
+    ),
+    sums={
+        "failed": FAILED,
+        "refused": FAILED & _STATE.is_in(["REJ", "RSTR", "RSTRH"]),
+        "sent": _believable(_SENT),
+        "received": _believable(_RECEIVED),
+        "packets": _PACKETS_OUT.clip(0, _MOST_BYTES),
+        "attacks": pl.col("family") != NORMAL,  # by the input's labels
+        "normals": pl.col("family") == NORMAL,
+    },
+    maxima={"longest": pl.col("duration").fill_null(0.0)},
+    calls=(_believable(_SENT), _believable(_RECEIVED), pl.col("duration")),
+    added=_CLAIM,
+)
+
+KIND = LogKind(
+    "connections",
+    _FIELDS,
+    alike=(*ENDS, "proto"),
+    had_effect=_PROTO.is_in(["tcp", "udp"]) & (_RECEIVED > 0) & (_SENT > 0),
+    sizes=_SIZES,
+    zeek=Zeek(("conn",), known_by=("conn_state", *_SIZES)),
+    eve="flow",
+    rollup=FLOWS,
+)
