@@ -54,8 +54,10 @@ def test_positions_stay_in_bounds_and_masks_are_never_empty(setup, low, width):
 
 
 @seeded
-@given(setups)
-def test_losses_above_the_cutoffs_change_nothing(setup):
+@given(setups, st.booleans())
+def test_losses_above_the_cutoffs_change_nothing(setup, shrink):
+    if setup["name"].endswith("mfo"):
+        setup = {**setup, "shrink": shrink}
     exact, exact_asked = trail(create_optimizer(**setup))
     optimizer, rng = create_optimizer(**setup), np.random.default_rng(0)
 

@@ -42,6 +42,16 @@ def test_mfo():
     )
 
 
+def test_mfo_that_shrinks_drops_the_last_moth_with_the_last_flame():
+    # The moths at 10 and 1 are left, with the flames at 1 and 4.
+    optimizer = started("mfo", [10, 1, 4], [3, 1, 2], random=0.8, shrink=True)
+    factor = -math.exp(0.5)
+    assert optimizer.ask().ravel() == pytest.approx([1 + 9 * factor, 4 + 3 * factor])
+    assert optimizer.cutoffs().tolist() == [2, 2]
+    optimizer.tell([5, 5])
+    assert (optimizer.evaluations, len(optimizer.ask())) == (5, 1)
+
+
 def test_pso_keeps_its_velocity_and_its_own_best():
     optimizer = started(
         "pso", [10, 2], [2, 1], random=0.25, inertia=0.5, cognitive=1, social=2, speed_limit=3

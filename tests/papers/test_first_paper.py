@@ -74,7 +74,12 @@ def test_the_parts_of_a_sample_share_no_row(data):
 
 def test_weight_search(data, tmp_path):
     tables = tables_of(weight_search, data, tmp_path)
-    assert [title[:7] for title in tables] == ["Table 2", "Table 3"]
+    assert [title[:7] for title in tables] == ["Table 2", "Table 3", "Tables "]
+    mfo, pso, gwo = list(tables.values())[2][:3]
+    # Four agents for three generations, and the moths go from four to three to two.
+    assert [row["Evaluations"] for row in (mfo, pso, gwo)] == [9, 12, 12]
+    assert (mfo["Time"], pso["Published time"]) == (1, pytest.approx(1.67, abs=0.01))
+    assert 0 < pso["Spread"] < 0.2
     rows = {(row["Method"], row["Setting"]): row for row in list(tables.values())[1]}
     assert rows["MFO", "as printed"]["Published"]["mean"] == 0.968548
     assert rows["PMFO", "our defaults"]["Published"] is None
@@ -127,8 +132,8 @@ class Elsewhere(Executor):
 def test_a_seed_gives_one_result_on_threads_and_on_other_machines(module, data):
     def scores(**settings):
         tables = tables_of(module, data, **settings)
-        untimed = (rows for title, rows in tables.items() if "time" not in title)
-        return [row | {"Seconds": None} for rows in untimed for row in rows]
+        untimed = (rows for title, rows in tables.items() if "running time" not in title)
+        return [row | {"Time": None} for rows in untimed for row in rows]
 
     with runs_on(Elsewhere()):
         expected = scores()

@@ -6,7 +6,7 @@ import pytest
 from flowmoth.papers.presets import Method
 
 
-def test_printed_pmfo_follows_equations_11_to_14():
+def test_printed_pmfo_follows_steps_2_to_7():
     size, n_dims = 4, 3
     optimizer = Method("pmfo", printed=True).create(
         n_dims, bounds=(-5, 5), population_size=size, n_generations=6, seed=0
@@ -16,16 +16,17 @@ def test_printed_pmfo_follows_equations_11_to_14():
     for generation in range(1, 6):
         optimizer.tell(moths.sum(axis=1))
         seen += list(moths)
-        flames = np.array(sorted(seen, key=sum)[:size])
-        r1, r2, r3 = rng.random((3, size, n_dims))
+        left = math.floor(size - generation * (size - 1) / 6 + 0.5)
+        flames = np.array(sorted(seen, key=sum)[:left])
+        moths, velocities = moths[:left], velocities[:left]
+        r1, r2, r3 = rng.random((3, left, n_dims))
         velocities += 2 * r1 * (flames - moths) + 2 * r2 * (flames[0] - moths)
         velocities = velocities.clip(-1, 1)
         distances = abs(flames - (moths + velocities)) / n_dims
-        burning = math.floor(size - generation * (size - 1) / 6 + 0.5)
         t = -1 - generation / 6 + (2 + generation / 6) * r3
-        centres = flames[[min(moth, burning - 1) for moth in range(size)]]
-        moths = (distances * np.exp(t) * np.cos(2 * np.pi * t) + centres).clip(-5, 5)
+        moths = (distances * np.exp(t) * np.cos(2 * np.pi * t) + flames).clip(-5, 5)
         assert optimizer.ask() == pytest.approx(moths)
+    assert len(moths) == 2
 
 
 def test_a_change_overrides_the_preset_and_leaves_the_rest():

@@ -69,7 +69,7 @@ def test_recall_by_class(tmp_path):
     )
     assert held_out["Published"] == [93.10, 97.84, 65.38, 84.65, 85.69]
     assert held_out["46-leaf tree"] == tested["46-leaf tree"] == [100] * 5
-    assert np.mean(held_out["Our tuning"]) > max(60, np.mean(held_out["As printed"]))
+    assert np.mean(held_out["Our tuning"]) > max(60, np.mean(held_out["Reconstructed"]))
 
 
 def test_a_file_without_the_five_classes_is_refused(tmp_path):

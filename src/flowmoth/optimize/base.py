@@ -54,6 +54,10 @@ class Optimizer(ABC):
         self.rng = np.random.default_rng(self.seed)
         self.generation = 0
         """How many populations have been told."""
+        self.evaluations = 0
+        """How many losses have been told."""
+        self.size = self.population_size
+        """How many members the population has now. Only moths with `shrink` ever get fewer."""
         self.positions = self._scatter()
         if self.initial is not None:
             given = self._checked_initial(self.initial)
@@ -64,7 +68,7 @@ class Optimizer(ABC):
         self._visited: set[bytes] = set()
 
     def ask(self) -> np.ndarray:
-        """The positions to evaluate, shape (population_size, n_dims). The same until `tell`."""
+        """The positions to evaluate, shape (size, n_dims). The same until `tell`."""
         if not self._asked:
             moved = self._move() if self.generation else self.positions
             self.positions = self._masks(moved) if self.binary else self._confine(moved)
@@ -76,10 +80,9 @@ class Optimizer(ABC):
         if not self._asked:
             raise FlowmothError("tell() needs an ask() before it")
         told = np.asarray(losses, dtype=float)
-        if told.shape != (self.population_size,):
+        if told.shape != (self.size,):
             raise FlowmothError(
-                f"expected one loss for each of {self.population_size} positions, "
-                f"got shape {told.shape}"
+                f"expected one loss for each of {self.size} positions, got shape {told.shape}"
             )
         told = np.where(np.isnan(told), np.inf, told)
         best = told.argmin()
@@ -87,6 +90,7 @@ class Optimizer(ABC):
             self.best_position, self.best_loss = self.positions[best].copy(), float(told[best])
         self._remember(told)
         self.generation += 1
+        self.evaluations += self.size
         self._asked = False
 
     def cutoffs(self) -> np.ndarray:
@@ -94,7 +98,7 @@ class Optimizer(ABC):
 
         An objective may stop as soon as it knows that a loss is higher, and tell any such value.
         """
-        return np.full(self.population_size, self._cutoff() if self.generation else np.inf)
+        return np.full(self.size, self._cutoff() if self.generation else np.inf)
 
     @property
     def progress(self) -> float:
@@ -114,7 +118,7 @@ class Optimizer(ABC):
         """The value of `cutoffs` once a population has been told."""
 
     def _random(self) -> np.ndarray:
-        return self.rng.random((self.population_size, self.n_dims))
+        return self.rng.random((self.size, self.n_dims))
 
     def _scatter(self) -> np.ndarray:
         if self.binary:

@@ -16,3 +16,6 @@ class Elite:
         kept = np.argsort(all_losses, kind="stable")[:size]
         self.positions = np.concatenate([positions, self.positions])[kept]
         self.losses = all_losses[kept]
+
+    def keep(self, size: int) -> None:
+        self.positions, self.losses = self.positions[:size], self.losses[:size]

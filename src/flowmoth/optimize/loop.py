@@ -10,7 +10,7 @@ from flowmoth.optimize.base import Optimizer
 from flowmoth.optimize.registry import create_optimizer
 
 Objective = Callable[[np.ndarray], ArrayLike]
-"""From positions (population_size, n_dims) to their losses (population_size,)."""
+"""From positions (members, n_dims) to their losses (members,)."""
 
 Loss = Callable[[np.ndarray, np.ndarray], ArrayLike]
 """From positions and their cutoffs (see `Optimizer.cutoffs`) to their losses."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from flowmoth.optimize.base import Optimizer
 from flowmoth.optimize.elite import Elite
@@ -18,13 +19,27 @@ class MFO(Optimizer):
 
     spiral: float = 1.0
     """The constant b that shapes the logarithmic spiral."""
+    shrink: bool = False
+    """Remove the last moths with the last flames, as step 3 of the PMFO paper does.
+
+    A search then makes about half of the evaluations. Mirjalili's MFO keeps every moth.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.flames = Elite(self.n_dims)
 
+    def tell(self, losses: ArrayLike) -> None:
+        super().tell(losses)
+        if self.shrink:
+            self._keep_first(self._burning_count())
+
+    def _keep_first(self, count: int) -> None:
+        self.size, self.positions = count, self.positions[:count]
+        self.flames.keep(count)
+
     def _remember(self, losses: np.ndarray) -> None:
-        self.flames.admit(self.positions, losses, self.population_size)
+        self.flames.admit(self.positions, losses, self.size)
 
     def _cutoff(self) -> float:
         return self.flames.losses[-1]
@@ -33,10 +48,11 @@ class MFO(Optimizer):
         distances = np.abs(self.flames.positions - self.positions)  # Eq. 7
         return self._circle(self._burning_flames(), distances)
 
+    def _burning_count(self) -> int:
+        return int(self.population_size - self.progress * (self.population_size - 1) + 0.5)  # Eq. 8
+
     def _burning_flames(self) -> np.ndarray:
-        size = self.population_size
-        count = int(size - self.progress * (size - 1) + 0.5)  # Eq. 8
-        return self.flames.positions[np.minimum(np.arange(size), count - 1)]
+        return self.flames.positions[np.minimum(np.arange(self.size), self._burning_count() - 1)]
 
     def _circle(self, centres: np.ndarray, distances: np.ndarray) -> np.ndarray:
         nearest = -1 - self.progress

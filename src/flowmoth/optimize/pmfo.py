@@ -34,6 +34,10 @@ class PMFO(MFO, VelocityOptimizer):
         if not self.distance_divisor > 0:
             raise FlowmothError(f"distance_divisor must be above 0, not {self.distance_divisor}")
 
+    def _keep_first(self, count: int) -> None:
+        super()._keep_first(count)
+        self.velocities = self.velocities[:count]
+
     def _move(self) -> np.ndarray:
         flames, centres = self.flames.positions, self._burning_flames()
         moths = self._fly(flames, flames[0])

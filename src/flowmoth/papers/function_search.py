@@ -40,6 +40,7 @@ def _put_back(*names: str) -> Method:
 
 _DEPARTURES = {
     "Nothing": _PMFO,
+    "Removing moths (step 3)": _put_back("shrink"),
     "Division (Eq. 13)": _put_back("distance_divisor"),
     "Inertia 1": _put_back("inertia"),
     "Speed limit 1": _put_back("speed_limit"),

@@ -9,8 +9,8 @@ from flowmoth.selection.selector import SwarmFeatureSelector
 
 _VELOCITY = {"inertia": 1.0, "cognitive": 2.0, "social": 2.0, "speed_limit": 1.0}
 _PRINTED: dict[str, dict[str, float]] = {
-    "pmfo": {**_VELOCITY, "spiral": 1.0, "follow": 0.0},
-    "mfo": {"spiral": 1.0},
+    "pmfo": {**_VELOCITY, "spiral": 1.0, "follow": 0.0, "shrink": True},
+    "mfo": {"spiral": 1.0, "shrink": True},
     "pso": _VELOCITY,
     "gwo": {},
 }

@@ -22,6 +22,11 @@ WEIGHT_SEARCH: dict[int, dict[str, Spread | float]] = {
 }
 """Tables 2 and 3: accuracy."""
 
+WEIGHT_SEARCH_SECONDS = {
+    2: {"MFO": 81.455, "PSO": 135.918, "GWO": 133.491},
+    3: {"MFO": 362.971, "PSO": 607.764, "GWO": 616.583},
+}
+
 FUNCTION_VALUES = {
     "f1": {"pmfo": Spread(2.3425e-14, 1.2319e-13), "mfo": Spread(3.6716e-13, 5.9147e-13)},
     "f2": {"pmfo": Spread(5.1893e-9, 3.0818e-9), "mfo": Spread(7.8062e-9, 9.2393e-9)},

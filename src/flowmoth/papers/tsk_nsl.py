@@ -28,7 +28,7 @@ from flowmoth.papers.tsk_published import (
     NSL_FEATURES,
     NSL_RECALL,
     NSL_RULES,
-    PRINTED_CLASSIFIER,
+    RECONSTRUCTED_CLASSIFIER,
 )
 
 Rows = tuple[np.ndarray, np.ndarray]
@@ -38,7 +38,7 @@ _FOLDS = 5
 _GENETIC_ROWS = 1000
 _BALANCE = 0.85
 """The paper is judged by recall in each class, so rare classes get more weight than by default."""
-_PRINTED, _TUNED, _TREE = "As printed", "Our tuning", f"{NSL_RULES}-leaf tree"
+_PAPERS, _TUNED, _TREE = "Reconstructed", "Our tuning", f"{NSL_RULES}-leaf tree"
 
 
 def _read(settings: Settings, file: datasets.DataFile) -> Rows:
@@ -72,9 +72,11 @@ def _models(settings: Settings) -> dict[str, Any]:
         "Our tuning, no class balancing": tsk(balance=0.0),
     }
     return {
-        "As printed, before tuning": tsk(**PRINTED_CLASSIFIER | {"tuner": None}),
-        "The same, on log scales": tsk(**PRINTED_CLASSIFIER | {"tuner": None, "scaling": "auto"}),
-        _PRINTED: tsk(**PRINTED_CLASSIFIER | genetic),
+        "Reconstructed, before tuning": tsk(**RECONSTRUCTED_CLASSIFIER | {"tuner": None}),
+        "The same, on log scales": tsk(
+            **RECONSTRUCTED_CLASSIFIER | {"tuner": None, "scaling": "auto"}
+        ),
+        _PAPERS: tsk(**RECONSTRUCTED_CLASSIFIER | genetic),
         _TUNED: tsk(),
         **(departures if settings.scale == "full" else {}),
         "Short rules": tsk(generation="grow"),
@@ -126,7 +128,7 @@ def _table(rows_used: str, recall: dict[str, Any], note: str) -> Table:
 
 
 def _chart(title: str, recall: dict[str, Any]) -> Chart:
-    shown = [name for name in ("Published", _PRINTED, _TUNED, _TREE) if name in recall]
+    shown = [name for name in ("Published", _PAPERS, _TUNED, _TREE) if name in recall]
     bars = [Series(name, list(NSL_CLASSES.values()), recall[name], "bars") for name in shown]
     return Chart(title, "", "Recall (%)", bars)
 

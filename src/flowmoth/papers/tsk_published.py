@@ -6,9 +6,18 @@ from flowmoth.fuzzy.inputs import NumberInput
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import About, Linear, Rule
 
-PRINTED: dict[str, Any] = {"t_norm": "min", "sharpness": 20, "scaling": "max", "tuner": "genetic"}
-"""Parameters of `TSKRegressor` that give the paper's method."""
-PRINTED_CLASSIFIER = PRINTED | {"generation": "cluster", "output": "number", "balance": 0.0}
+RECONSTRUCTED: dict[str, Any] = {
+    "t_norm": "min",
+    "sharpness": 20,
+    "scaling": "max",
+    "tuner": "genetic",
+}
+"""Parameters of `TSKRegressor` that give our reconstruction of the paper's method."""
+RECONSTRUCTED_CLASSIFIER = RECONSTRUCTED | {
+    "generation": "cluster",
+    "output": "number",
+    "balance": 0.0,
+}
 
 # A triangle on x, a triangle on y, then the plane. The paper heads the last three columns as
 # constant and two slopes, but only x slope, y slope, constant fits its surface.

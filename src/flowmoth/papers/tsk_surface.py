@@ -22,11 +22,11 @@ from flowmoth.papers.experiment import (
     Surface,
     Table,
 )
-from flowmoth.papers.tsk_published import PRINTED, printed_rules
+from flowmoth.papers.tsk_published import RECONSTRUCTED, printed_rules
 
 _AXIS = np.linspace(10, 30, 101)
 GRID = np.stack(np.meshgrid(_AXIS, _AXIS), axis=-1).reshape(-1, 2)
-_UNTUNED = PRINTED | {"tuner": None}
+_UNTUNED = RECONSTRUCTED | {"tuner": None}
 _CLASSICAL, _BEFORE, _GENETIC, _DEFAULT = "Classical TSK", "TSK+", "TSK+, genetic tuning", "Default"
 
 
@@ -68,10 +68,12 @@ def _both_ways(base: RuleBase) -> dict[str, _Answer]:
 def _sparse_run(seed: int, iterations: int, steps: int) -> tuple[dict[str, _Answer], np.ndarray]:
     points, genetic = sparse_points(seed), {"tuner": GeneticSettings(iterations=iterations)}
     models = {
-        _GENETIC: _fit(points, seed, **PRINTED | genetic),
-        "TSK+, ridge and L-BFGS": _fit(points, seed, n_steps=steps, **PRINTED | {"tuner": "lbfgs"}),
+        _GENETIC: _fit(points, seed, **RECONSTRUCTED | genetic),
+        "TSK+, ridge and L-BFGS": _fit(
+            points, seed, n_steps=steps, **RECONSTRUCTED | {"tuner": "lbfgs"}
+        ),
         _DEFAULT: _fit(points, seed, n_steps=steps),
-        "TSK+, genetic tuning, noise 0.1": _fit(points, seed, 0.1, **PRINTED | genetic),
+        "TSK+, genetic tuning, noise 0.1": _fit(points, seed, 0.1, **RECONSTRUCTED | genetic),
         "Default, noise 0.1": _fit(points, seed, 0.1, n_steps=steps),
     }
     tuned = {name: _interpolated(model.rule_base_) for name, model in models.items()}

@@ -11,6 +11,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
 
 from flowmoth.core.schema import Batch
+from flowmoth.optimize.loop import minimize
 from flowmoth.papers import kdd, published
 from flowmoth.papers.experiment import (
     Cell,
@@ -27,8 +28,10 @@ from flowmoth.papers.presets import Method
 from flowmoth.papers.significance import paired_p
 
 _PRINTED, _OURS, _MIXED = "as printed", "our defaults", "printed scaling"
+_RIVALS = [Method(name, printed=True) for name in ("mfo", "pso", "gwo")]
+_RUNS_A_SAMPLE = 3
 _SEARCHES = {
-    **{(name.upper(), _PRINTED): Method(name, printed=True) for name in ("mfo", "pso", "gwo")},
+    **{(method.name, _PRINTED): method for method in _RIVALS},
     ("PMFO", _MIXED): Method("pmfo"),
     **{(m.name, _OURS): m for m in map(Method, ("pmfo", "mfo", "pso", "gwo", "random"))},
 }
@@ -38,8 +41,15 @@ _DRAWN = [key for key in _SEARCHES if key[1] == _PRINTED] + [("PMFO", _OURS), ("
 class _Outcome(NamedTuple):
     score: float
     untouched: float
-    seconds: float | None = None
     curve: np.ndarray | None = None
+
+
+class _Repeats(NamedTuple):
+    """Several searches by one method on one sample."""
+
+    evaluations: int
+    seconds: float
+    variance: float
 
 
 _Run = dict[tuple[str, str], _Outcome]
@@ -52,11 +62,10 @@ def _one_run(run: tuple[Sequence[Batch], int], population: int, generations: int
     search = {"population_size": population, "n_generations": generations, "seed": seed}
     outcomes = {}
     for (name, setting), method in _SEARCHES.items():
-        sample, start = ours if setting == _OURS else printed, time.thread_time()
+        sample = ours if setting == _OURS else printed
         found = sample.search(method.create(kdd.N_FEATURES, bounds=kdd.WEIGHT_RANGE, **search))
-        seconds = time.thread_time() - start
         score, untouched = sample.accuracies(found.position)
-        outcomes[name, setting] = _Outcome(score, untouched, seconds, 1 - found.history)
+        outcomes[name, setting] = _Outcome(score, untouched, 1 - found.history)
     for setting, sample in ((_OURS, ours), (_PRINTED, printed)):
         score, untouched = sample.accuracies(np.ones(kdd.N_FEATURES))
         outcomes["KNN", setting] = _Outcome(score, untouched)
@@ -65,6 +74,22 @@ def _one_run(run: tuple[Sequence[Batch], int], population: int, generations: int
         score, untouched = map(classifier.score, printed.rows[1:], printed.attacks[1:])
         outcomes[name, _PRINTED] = _Outcome(score, untouched)
     return outcomes
+
+
+def _repeat(run: tuple[Sequence[Batch], int], population: int, generations: int) -> list[_Repeats]:
+    parts, seed = run
+    sample, repeats = kdd.Sample(parts, printed=True), []
+    search = {"bounds": kdd.WEIGHT_RANGE, "population_size": population}
+    for method in _RIVALS:
+        create = partial(method.create, kdd.N_FEATURES, n_generations=generations, **search)
+        timed, *others = (create(seed=seed + number) for number in range(_RUNS_A_SAMPLE))
+        # With no cutoffs, as in the paper: giving up early saves each method another share.
+        objective, start = sample.objective(binary=False), time.thread_time()
+        losses = [minimize(objective, timed).loss]
+        seconds = time.thread_time() - start
+        losses += [sample.search(optimizer).loss for optimizer in others]
+        repeats.append(_Repeats(timed.evaluations, seconds, float(np.var(losses, ddof=1))))
+    return repeats
 
 
 def _run(settings: Settings) -> Result:
@@ -77,19 +102,22 @@ def _run(settings: Settings) -> Result:
         for file, number in cases
         for seed in settings.seeds(runs)
     ]
-    work = partial(_one_run, population=population, generations=generations)
-    found = settings.map(work, samples, "searching for weights")
+    size = {"population": population, "generations": generations}
+    found = settings.map(partial(_one_run, **size), samples, "searching for weights", (0, 0.5))
+    repeats = settings.map(partial(_repeat, **size), samples, "repeating the searches", (0.5, 1))
     note = (
         f"{runs} samples; {population} agents for {generations} generations. The paper's score is "
         "the accuracy on the test half, which the search raised. Untouched rows are as many again. "
-        "p compares the paper's score with that of MFO as printed. Seconds are CPU time a search."
+        "p compares the paper's score with that of MFO as printed."
     )
-    tables, charts = [], []
+    tables, charts, repeated = [], [], []
     for place, (file, number) in enumerate(cases):
-        outcomes = found[place * runs : (place + 1) * runs]
+        own = slice(place * runs, (place + 1) * runs)
         title = f"{2 * halves[number]:,} rows of {file}"
-        tables.append(_table(number, title, outcomes, note))
-        charts.append(_chart(title, outcomes))
+        tables.append(_table(number, title, found[own], note))
+        charts.append(_chart(title, found[own]))
+        repeated += _repeat_rows(number, title, repeats[own])
+    tables.append(_repeats_table(repeated))
     return Result(tables, [Figure("weights", "Figures 4 and 5: the paper's score so far", charts)])
 
 
@@ -98,14 +126,47 @@ def _table(number: int, title: str, runs: Sequence[_Run], note: str) -> Table:
     mfo_scores = [run["MFO", _PRINTED].score for run in runs]
     for key in runs[0]:
         name, setting = key
-        scores, untouched, seconds, _ = zip(*(run[key] for run in runs), strict=True)
+        scores, untouched, _ = zip(*(run[key] for run in runs), strict=True)
         printed = published.WEIGHT_SEARCH[number][name] if setting == _PRINTED else None
         p = None if key == ("MFO", _PRINTED) else paired_p(scores, mfo_scores)
-        time_taken = float(np.mean(seconds)) if key in _SEARCHES else None
-        rows.append([*key, printed, Spread.of(scores), Spread.of(untouched), p, time_taken])
-    columns = ["Method", "Setting", "Published", "Paper's score", "Untouched", "p", "Seconds"]
+        rows.append([*key, printed, Spread.of(scores), Spread.of(untouched), p])
+    columns = ["Method", "Setting", "Published", "Paper's score", "Untouched", "p"]
+    return Table(f"Table {number}: {title}", columns, rows, note, ".4f", {"p": ".2g"})
+
+
+def _repeat_rows(number: int, title: str, samples: Sequence[list[_Repeats]]) -> list[list[Cell]]:
+    evaluations, seconds, variances = np.array(samples).T  # Each has shape (methods, samples).
+    rows: list[list[Cell]] = []
+    for place, method in enumerate(_RIVALS):
+        printed = published.WEIGHT_SEARCH[number][method.name]
+        assert isinstance(printed, Spread)
+        their_seconds = published.WEIGHT_SEARCH_SECONDS[number]
+        rows.append(
+            [
+                title,
+                method.name,
+                int(evaluations[place, 0]),
+                their_seconds[method.name] / their_seconds["MFO"],
+                float(seconds[place].sum() / seconds[0].sum()),
+                printed.deviation,
+                float(np.sqrt(variances[place].mean())),
+                paired_p(*np.sqrt(variances[[place, 0]])) if place else None,
+            ]
+        )
+    return rows
+
+
+def _repeats_table(rows: list[list[Cell]]) -> Table:
+    times = ["Published time", "Time"]
     return Table(
-        f"Table {number}: {title}", columns, rows, note, ".4f", {"p": ".2g", "Seconds": ".2f"}
+        "Tables 2 and 3: time and stability, as printed",
+        ["Sample", "Method", "Evaluations", *times, "Published spread", "Spread", "p"],
+        rows,
+        "Time is CPU time as a multiple of MFO's, with every candidate scored on every row. Spread "
+        f"is the standard deviation of the paper's score between {_RUNS_A_SAMPLE} searches on one "
+        "sample, pooled over the samples. p compares it with that of MFO.",
+        ".4f",
+        {"p": ".2g", **dict.fromkeys(times, ".2f")},
     )
 
 

@@ -45,7 +45,7 @@ def search_subsets(
     limits = sizes if optimizer == "random" else np.full(population_size, most)
 
     def repair(masks: np.ndarray) -> None:
-        _trim(masks[:, :n_features], limits, rng)
+        _trim(masks[:, :n_features], limits[: len(masks)], rng)
 
     start = rng.random((population_size, n_features + extra_bits)) < 0.5
     start[:, :n_features] = True
