@@ -29,6 +29,19 @@ def test_tables_for_a_paper(flowmoth, table):
     assert "greedy forward & 1.0 & " in flowmoth("select", table, *options, "latex").stdout
 
 
+def test_a_classifier_rivals_and_limits_of_the_users_own(flowmoth, table):
+    tree = "sklearn.tree:DecisionTreeClassifier(max_depth=2)"
+    best = "sklearn.feature_selection:SelectKBest(k=1)"
+    options = ["--classifier", tree, "--rival", best, "--rival", f"Xu (2020)={best}"]
+    options += ["--subset", "mine=Bytes", "--keep", "bytes", *SMALL]
+    result = json.loads(flowmoth("select", table, *options, "--format", "json").stdout)
+    assert result["settings"]["classifier"] == tree
+    assert result["settings"]["rivals"] == {"SelectKBest": best, "Xu (2020)": best}
+    assert result["settings"]["subsets"] == {"mine": ["bytes"]}
+    assert tree in flowmoth("select", table, *options).stdout
+    assert "needs a name" in flowmoth("select", table, "--subset", "bytes", status=2).stderr
+
+
 def test_ctrl_c_reports_the_finished_runs(flowmoth, table, monkeypatch):
     def interrupted(*arguments, do_run=workflow.do_run):
         run = do_run(*arguments)

@@ -47,6 +47,21 @@ def test_only_a_gap_that_survives_the_adjustment_is_called_significant(result):
     )
 
 
+def test_the_headline_gives_each_score_its_own_size_and_names_the_best_rival(result, tmp_path):
+    changes = {
+        "consensus": {"accuracy": 0.91, "size": 2.5},
+        "feature weights": {"accuracy": 1.0},
+        "tree importance": {"accuracy": 0.995, "size": 3.5},
+    }
+    methods = [m | {"accuracy": 0.5} | changes.get(m["method"], {}) for m in result["methods"]]
+    changed = result | {"methods": methods, "consensus": NAMES[:4]}
+    assert "has 91.0% accuracy with 2.5 features" in verdict(changed)[0]
+    assert "tree importance, has 99.5% with 3.5," in verdict(changed)[0]
+    write_selection(path := tmp_path / "study.html", changed, about=[], tally=Tally())
+    assert "91.0%<small>accuracy with 2.5 features" in path.read_text()
+    assert "tree importance</dt><dd>99.5%<small>accuracy with 3.5 features" in path.read_text()
+
+
 @pytest.mark.parametrize("width", [390, 1280])
 def test_the_page_opens_with_its_verdict(result, tmp_path, open_report, width):
     write_selection(path := tmp_path / "study.html", result, about=[], tally=Tally())

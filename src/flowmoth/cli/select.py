@@ -1,5 +1,9 @@
 """`flowmoth select`."""
 
+import csv
+import re
+import sys
+from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,12 +11,6 @@ from typing import Annotated, Any
 import typer
 
 from flowmoth.cli import options
-
-
-class Classifier(StrEnum):
-    KNN = "knn"
-    SVM = "svm"
-    BAYES = "bayes"
 
 
 class Classes(StrEnum):
@@ -39,6 +37,30 @@ def _count(flag: str, least: int, meaning: str) -> Any:
     return typer.Option(flag, metavar="N", min=least, help=meaning)
 
 
+def _repeated(flag: str, metavar: str, meaning: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"{meaning} May be repeated.")
+
+
+def _features(text: str) -> list[str]:
+    """As in a CSV file, a name with a comma is put in double quotes."""
+    return [name for line in csv.reader(text.splitlines(), skipinitialspace=True) for name in line]
+
+
+def _named(text: str) -> tuple[str | None, str]:
+    found = re.fullmatch(r"([^=:]+)=(.*)", text, re.DOTALL)
+    # In `module.Class(k=3)`, the sign belongs to an argument.
+    if found is None or found[1].count("(") != found[1].count(")"):
+        return None, text
+    return found[1].strip(), found[2]
+
+
+def _subsets(texts: list[str]) -> dict[str, list[str]]:
+    subsets = {name: _features(features) for name, features in map(_named, texts) if name}
+    if len(subsets) < len(texts):
+        raise typer.BadParameter("each --subset needs a name of its own, as in paper=bytes,count")
+    return subsets
+
+
 def select(
     data: options.Data,
     label: options.Label = None,
@@ -51,9 +73,13 @@ def select(
         typer.Option(help="Tell apart the labels, the attack families, or normal and attack."),
     ] = Classes.LABEL,
     classifier: Annotated[
-        Classifier,
-        typer.Option(help="For svm and bayes, the swarm tunes their parameters too."),
-    ] = Classifier.KNN,
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="knn, svm, bayes, or a scikit-learn classifier as package.module:Class or "
+            "package.module:Class(name=value). The swarm tunes svm and bayes too.",
+        ),
+    ] = "knn",
     optimizer: Annotated[
         list[str] | None,
         typer.Option(
@@ -62,19 +88,38 @@ def select(
             "[default: pmfo]",
         ),
     ] = None,
+    rival: Annotated[
+        list[str] | None,
+        _repeated(
+            "--rival",
+            "[NAME=]SELECTOR",
+            "A scikit-learn selector to test on the same folds, written as for --classifier.",
+        ),
+    ] = None,
+    subset: Annotated[
+        list[str] | None,
+        _repeated("--subset", "NAME=COL,...", "A fixed subset to test on the same folds."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, _repeated("--keep", "COL,...", "Features that every subset has.")
+    ] = None,
+    together: Annotated[
+        list[str] | None,
+        _repeated("--together", "COL,...", "Features to keep or drop as one, such as 'proto_*'."),
+    ] = None,
     runs: Annotated[
-        int | None, _count("--runs", 1, "Seeded runs of each optimiser: 20, or 10 for svm.")
+        int | None, _count("--runs", 1, "Runs of each optimiser: 20; svm 10; your classifier 5.")
     ] = None,
     folds: Annotated[int, _count("--folds", 2, "Outer folds, which the runs take in turn.")] = 5,
     population: Annotated[int, _count("--population", 2, "Candidates in a generation.")] = 20,
     generations: Annotated[
-        int | None, _count("--generations", 1, "Generations of a search: 30, or 10 for svm.")
+        int | None, _count("--generations", 1, "Generations of a search: 30; svm or yours 10.")
     ] = None,
     max_rows: Annotated[
         int | None, _count("--max-rows", 20, "Sample larger tables: 10000, or 3000 for svm.")
     ] = None,
     search_rows: Annotated[
-        int | None, _count("--search-rows", 20, "Rows that a run searches: 2000, or 600 for svm.")
+        int | None, _count("--search-rows", 20, "Rows a run searches: 2000; svm 600; yours 1000.")
     ] = None,
     neighbors: Annotated[int, _count("--neighbors", 1, "Neighbours that vote, for knn.")] = 10,
     size_penalty: Annotated[
@@ -112,6 +157,8 @@ def select(
       flowmoth select KDDTrain+.txt --classes family --report selection.html
       flowmoth select wine.data --label 1 --classifier svm --optimizer pmfo --optimizer pso
       flowmoth select flows.csv --group host --max-features 8 --format latex
+      flowmoth select flows.csv --classifier lightgbm:LGBMClassifier --keep service
+      flowmoth select flows.csv --rival 'sklearn.feature_selection:SelectKBest(k=8)'
       flowmoth select flows.csv --runs 50 --checkpoint study.json --format csv > study.csv
     """
     from flowmoth.cli.job import INTERRUPTED, running
@@ -119,6 +166,7 @@ def select(
 
     if report and checkpoint and report.resolve() == checkpoint.resolve():
         raise typer.BadParameter("--report and --checkpoint name the same file")
+    subsets = _subsets(subset or [])
     with (
         running(reads=data, writes=[report, checkpoint], quiet=quiet) as job,
         on_cluster(cluster, n_jobs=jobs, stop=job.stop),
@@ -129,7 +177,8 @@ def select(
         from flowmoth.report.wording import about
         from flowmoth.workflows.select import select as select_features
 
-        with job.stopping_gently():
+        # What the user's estimators print must not end up in the result.
+        with job.stopping_gently(), redirect_stdout(sys.stderr):
             result = select_features(
                 data,
                 label=label,
@@ -138,8 +187,12 @@ def select(
                 group=group,
                 time=time,
                 classes=classes.value,
-                classifier=classifier.value,
+                classifier=classifier,
                 optimizer=optimizer or "pmfo",
+                keep=[name for text in keep or () for name in _features(text)],
+                together=list(map(_features, together or ())),
+                rivals=list(map(_named, rival or ())),
+                subsets=subsets,
                 runs=runs,
                 folds=folds,
                 population_size=population,

@@ -102,9 +102,10 @@ def _run(settings: Settings) -> Result:
         for file, number in cases
         for seed in settings.seeds(runs)
     ]
-    size = {"population": population, "generations": generations}
-    found = settings.map(partial(_one_run, **size), samples, "searching for weights", (0, 0.5))
-    repeats = settings.map(partial(_repeat, **size), samples, "repeating the searches", (0.5, 1))
+    search = partial(_one_run, population=population, generations=generations)
+    repeat = partial(_repeat, population=population, generations=generations)
+    found = settings.map(search, samples, "searching for weights", (0, 0.5))
+    repeats = settings.map(repeat, samples, "repeating the searches", (0.5, 1))
     note = (
         f"{runs} samples; {population} agents for {generations} generations. The paper's score is "
         "the accuracy on the test half, which the search raised. Untouched rows are as many again. "

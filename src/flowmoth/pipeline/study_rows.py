@@ -21,6 +21,7 @@ from flowmoth.selection.study.settings import Settings
 CLASS_KINDS = ("label", "family", "binary")
 
 _MOST_HINTED = 30
+_NUMBER = "row number"
 _UNLABELLED_ADVICE = "; `Background` or `Unknown` is a class only if given to --normal-label"
 
 
@@ -29,9 +30,11 @@ def study_rows(
 ) -> tuple[Dataset, dict[str, Any]]:
     """The rows of the study, and the facts about them that its result states."""
     digest = hashlib.sha256()
-    classed = _hashed(_classed(batches, classes, tally), digest)
+    classed = _hashed(_classed(_numbered(batches), classes, tally), digest)
     sample = bounded_sample(classed, settings.seed, settings.max_rows)
-    batch, rows_read = sample.batch, sample.rows_read
+    context, rows_read = pl.DataFrame(sample.batch.context), sample.rows_read
+    numbers = context.drop_in_place(_NUMBER).to_numpy()
+    batch = replace(sample.batch, context=context if context.width else None)
     digest.update(json.dumps(batch.spec.names).encode())
     names, codes, counts = _class_numbers(batch)
     if len(batch) < rows_read:
@@ -53,7 +56,15 @@ def study_rows(
         "classes": dict(zip(names.tolist(), counts.tolist(), strict=True)),
         "data_sha256": digest.hexdigest(),
     }
-    return Dataset(batch.spec, batch.features, codes, ties, folds), facts
+    return Dataset(batch.spec, batch.features, codes, ties, folds, numbers), facts
+
+
+def _numbered(batches: Iterable[Batch]) -> Iterator[Batch]:
+    first = 1
+    for batch in batches:
+        numbers = pl.Series(_NUMBER, np.arange(first, first + len(batch)))
+        first += len(batch)
+        yield replace(batch, context=pl.DataFrame([*pl.DataFrame(batch.context), numbers]))
 
 
 def _classed(batches: Iterable[Batch], classes: str, tally: Tally) -> Iterator[Batch]:

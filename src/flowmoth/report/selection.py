@@ -14,15 +14,14 @@ Result = dict[str, Any]
 
 _CLASSIFIERS = {"knn": "KNN", "svm": "SVM", "bayes": "naive Bayes"}
 _MOST_FEATURES_SHOWN = 100
-_FEATURES_ON_A_PAGE = 40
 _SIGNIFICANT = 0.05
+_ALL = "all features"
 _SCORES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced",
     "macro_f1": "macro-F1",
     "mcc": "MCC",
 }
-_KEYS = tuple(_SCORES)
 _SPLITS = {
     "copies": "at random, with copies of a row together",
     "time": "in blocks of time",
@@ -32,26 +31,21 @@ _SPLITS = {
 
 
 def selection_view(result: Result) -> RenderableType:
-    sections = _sections(result, [scores(result, terse=True)])
-    return terminal.spaced(map(terminal.outlined, sections))
+    return terminal.spaced(map(terminal.outlined, _sections(result, terse=True)))
 
 
 def selection_markdown(result: Result) -> str:
-    return markdown_tables(_sections(result, [scores(result)]))
+    return markdown_tables(_sections(result))
 
 
 def selection_latex(result: Result) -> str:
-    """No table may be wider or longer than a page."""
-    halves = [scores(result, keys) for keys in (_KEYS[:2], _KEYS[2:])]
-    return latex_tables(_sections(result, halves, _FEATURES_ON_A_PAGE))
+    return latex_tables(_sections(result))
 
 
-def _sections(
-    result: Result, scored: list[Section], most_features: int = _MOST_FEATURES_SHOWN
-) -> list[Section]:
+def _sections(result: Result, terse: bool = False) -> list[Section]:
     opening = replace(summary(result), note=" ".join(verdict(result)))
-    later = [features(result, most_features), front(result), sizes(result), provenance(result)]
-    return [opening, *scored, comparison(result), *later]
+    later = [features(result), front(result), sizes(result), provenance(result)]
+    return [opening, scores(result, terse), comparison(result), *later]
 
 
 def title(result: Result) -> str:
@@ -71,8 +65,6 @@ def summary(result: Result) -> Section:
     settings, classes = result["settings"], result["classes"]
     sampled = f", sampled from {result['rows_read']:,}" * (result["rows"] < result["rows_read"])
     commonest = max(classes, key=classes.__getitem__)
-    parameters = result["parameters"] or {"k": settings["n_neighbors"]}
-    tuned = ", ".join(f"{name} = {number(value)}" for name, value in parameters.items())
     runs = counted(result["runs"], "run")
     if not result["complete"]:
         runs += f" of the {settings['runs']} asked for"
@@ -80,6 +72,8 @@ def summary(result: Result) -> Section:
         title(result),
         facts=[
             ("consensus", some_of(result["consensus"], most=_MOST_FEATURES_SHOWN)),
+            *([("always kept", some_of(settings["keep"]))] if settings["keep"] else []),
+            *(("together", some_of(group)) for group in settings["together"]),
             ("stability", _stability(result)),
             ("rows", f"{result['rows']:,}{sampled}"),
             (
@@ -88,7 +82,7 @@ def summary(result: Result) -> Section:
                 f"has {percent(classes[commonest] / result['rows'])} of the rows",
             ),
             ("folds", f"{settings['folds']}, dealt {_SPLITS[result['split']]}"),
-            ("classifier", f"{_CLASSIFIERS[settings['classifier']]} ({tuned})"),
+            ("classifier", _classifier(result)),
             (
                 "search",
                 f"{settings['optimizers'][0]}, {runs}, each of {settings['population_size']} "
@@ -96,6 +90,15 @@ def summary(result: Result) -> Section:
             ),
         ],
     )
+
+
+def _classifier(result: Result) -> str:
+    settings = result["settings"]
+    if settings["classifier"] not in _CLASSIFIERS:
+        return settings["classifier"]
+    parameters = result["parameters"] or {"k": settings["n_neighbors"]}
+    tuned = ", ".join(f"{name} = {number(value)}" for name, value in parameters.items())
+    return f"{_CLASSIFIERS[settings['classifier']]} ({tuned})"
 
 
 def _stability(result: Result) -> str:
@@ -107,14 +110,25 @@ def _stability(result: Result) -> str:
     )
 
 
+def headline_methods(result: Result) -> list[dict[str, Any]]:
+    """The consensus, the best other way to select, and all features."""
+    methods = {method["method"]: method for method in result["methods"]}
+    names = list(methods)
+    # The first optimiser leads the methods, and its further uses follow the consensus.
+    others = [methods[name] for name in names[1 : names.index("consensus")] if name != _ALL]
+    best = max(others, key=lambda method: (method[score_key(result)], -method["size"]))
+    return [methods["consensus"], best, methods[_ALL]]
+
+
 def verdict(result: Result) -> list[str]:
     """What the selection is worth, and whether the swarm beat the cheaper methods."""
-    key, methods = score_key(result), {method["method"]: method for method in result["methods"]}
-    chosen, greedy = methods["consensus"], methods["greedy forward"]
+    key, (chosen, best, everything) = score_key(result), headline_methods(result)
     worth = (
-        f"On unseen rows the consensus has {chosen[key]:.1%} {score_name(result)} with "
-        f"{chosen['size']:.1f} features on average, greedy selection {greedy[key]:.1%} with "
-        f"{greedy['size']:.1f}, and all features {methods['all features'][key]:.1%}."
+        f"On unseen rows, each fold's own consensus has {chosen[key]:.1%} {score_name(result)} "
+        f"with {chosen['size']:.1f} features on average. The best other method, {best['method']}, "
+        f"has {best[key]:.1%} with {best['size']:.1f}, and all features have "
+        f"{everything[key]:.1%}. The final subset of {len(result['consensus']):,} was chosen on "
+        "all rows, so it has no score of its own."
     )
     return [worth, _significance(result)]
 
@@ -137,14 +151,14 @@ def _significance(result: Result) -> str:
     )
 
 
-def scores(result: Result, keys: tuple[str, ...] = _KEYS, terse: bool = False) -> Section:
+def scores(result: Result, terse: bool = False) -> Section:
     """With `terse`, only the score that the study aimed at has its interval, to fit a terminal."""
-    spelt_out = [score_key(result)] if terse else keys
+    spelt_out = [score_key(result)] if terse else list(_SCORES)
     rows = [
         [
             method["method"],
             f"{method['size']:,.1f}",
-            *(_with_interval(method, key, key in spelt_out) for key in keys),
+            *(_with_interval(method, key, key in spelt_out) for key in _SCORES),
         ]
         for method in result["methods"]
     ]
@@ -154,7 +168,7 @@ def scores(result: Result, keys: tuple[str, ...] = _KEYS, terse: bool = False) -
     if scored > 1:
         note = f"Means over {folds}, with 95% confidence intervals."
     note += " Each fold is scored with the consensus of its own runs."
-    columns = ["method", ">size", *(f">{_SCORES[key]}" for key in keys)]
+    columns = ["method", ">size", *(f">{name}" for name in _SCORES.values())]
     return Section("Scores on rows that the search never saw", note, (), columns, rows)
 
 
@@ -170,7 +184,7 @@ def comparison(result: Result) -> Section:
     rows = [
         [
             method["method"],
-            f"{method['evaluations']:,}",
+            f"{method['evaluations']:,}" if method["evaluations"] else "",
             ""
             if method["difference"] is None
             else f"{100 * method['difference']:+z.1f} ± {100 * method['margin']:.1f}",
@@ -195,8 +209,8 @@ def _p_value(value: float | None) -> str:
     return "<.001" if value < 0.001 else f"{value:.3f}" if value < 0.1 else f"{value:.2f}"
 
 
-def features(result: Result, most: int = _MOST_FEATURES_SHOWN) -> Section:
-    shown = result["features"][:most]
+def features(result: Result) -> Section:
+    shown = result["features"][:_MOST_FEATURES_SHOWN]
     weighted = shown[0]["weight"] is not None
     rows: list[list[str | Bar]] = [
         [
@@ -262,4 +276,5 @@ def sizes(result: Result) -> Section:
 def provenance(result: Result) -> Section:
     versions = ", ".join(f"{name} {version}" for name, version in result["versions"].items())
     facts = [("seed", str(result["seed"])), ("data", result["data_sha256"]), ("versions", versions)]
-    return Section("To repeat this", facts=facts)
+    fixed = [(name, ", ".join(own)) for name, own in result["settings"]["subsets"].items()]
+    return Section("To repeat this", facts=[*facts, *result["settings"]["rivals"].items(), *fixed])

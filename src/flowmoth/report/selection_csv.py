@@ -1,5 +1,6 @@
 """The result of `select` as one CSV table, whose `kind` column says what each row is."""
 
+import json
 from typing import Any
 
 from flowmoth.report.tabular import csv_table
@@ -16,10 +17,11 @@ _FACTS = ("runs", "folds", "complete", "seed", "rows_read", "rows", "data_sha256
 
 
 def selection_csv(result: dict[str, Any]) -> str:
+    settings = result["settings"] | {"optimizers": " ".join(result["settings"]["optimizers"])}
     named = {
         "study": {name: result[name] for name in (*_FACTS, "stability", "overlap")},
         "parameter": result["parameters"],
-        "setting": result["settings"] | {"optimizers": " ".join(result["settings"]["optimizers"])},
+        "setting": {name: _cell(value) for name, value in settings.items()},
         "version": result["versions"],
     }
     rows = [
@@ -34,6 +36,10 @@ def selection_csv(result: dict[str, Any]) -> str:
         ),
     ]
     return csv_table(_COLUMNS, (map(row.get, _COLUMNS) for row in rows))
+
+
+def _cell(value: Any) -> Any:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
 
 
 def _scored(kind: str, record: dict[str, Any]) -> dict[str, Any]:

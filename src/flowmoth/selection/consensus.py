@@ -35,7 +35,7 @@ def finalists(masks: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:
     A vote alone can keep two features that stand in for each other, and neither of another pair.
     """
     votes = masks.sum(axis=0) + np.mean([*masks, *others], axis=0)
-    ranking = np.argsort(-votes, kind="stable")[: masks.any(axis=0).sum()]
+    ranking = np.argsort(-votes, kind="stable")[: max(masks.any(axis=0).sum(), 1)]
     sizes = np.unique(np.geomspace(1, len(ranking), _MOST_VOTED_SIZES).round().astype(int))
     voted = [np.isin(np.arange(len(votes)), ranking[:size]) for size in sizes]
     every = np.array([consensus_mask(masks), *voted, *masks, *others])

@@ -15,8 +15,10 @@ class Front:
     A mask has a bit for each feature, and then perhaps bits that set a classifier's parameters.
     """
 
-    def __init__(self, loss: Loss, n_features: int, size_penalty: float) -> None:
+    def __init__(self, loss: Loss, n_features: int, size_penalty: float, fewest: int = 1) -> None:
         self._loss, self.n_features, self._size_penalty = loss, n_features, size_penalty
+        self.fewest = fewest
+        """The least size worth trying: 0 where the loss adds features of its own to each mask."""
         self.losses: dict[bytes, float] = {}
         """By mask. Infinite for one that was given up."""
         self.by_size: dict[int, tuple[float, np.ndarray]] = {}

@@ -11,6 +11,7 @@ from flowmoth.core.parallel import map_threads
 from flowmoth.core.splits import Fold
 from flowmoth.errors import FlowmothError
 from flowmoth.neighbors.columns import is_frame, take_columns, take_rows
+from flowmoth.selection.estimators import seeded
 
 _ADVICE = (
     "the selector gives the estimator a different subset of the columns each time. Choose columns "
@@ -32,13 +33,7 @@ class ScoredMasks:
         seed: int,
         n_jobs: int,
     ) -> None:
-        # An estimator that seeds itself anew for each fit would make the search unrepeatable.
-        unseeded = [
-            name
-            for name, value in estimator.get_params().items()
-            if name.split("__")[-1] == "random_state" and value is None
-        ]
-        self._estimator = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
+        self._estimator = seeded(estimator, seed)
         self._scorer, self._n_jobs = check_scoring(estimator, scoring), n_jobs
         self._names = list(table.columns) if is_frame(table) else []
         self._folds = [[(take_rows(table, rows), y[rows]) for rows in fold] for fold in folds]

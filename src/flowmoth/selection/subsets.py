@@ -93,6 +93,8 @@ def _local_steps(front: Front, most: int) -> Iterator[tuple[list[np.ndarray], fl
     everything[: front.n_features], grown[: front.n_features] = True, False
     if most == front.n_features:  # Where every feature helps, small masks are the wrong start.
         yield [everything], np.inf
+    if not front.fewest:
+        yield [grown], np.inf
     # Pruning alone leaves the small end of the front with whatever suits the large masks.
     favourites = _by_votes(front)[:_GROWN_FROM]
     for size in range(1, min(_GROWN_SIZES, most) + 1):
@@ -117,7 +119,7 @@ def _next_to_prune(front: Front) -> tuple[np.ndarray, list[np.ndarray]]:
     best = min(front.by_size, key=lambda size: (front.by_size[size][0], size))
     for size in sorted((size for size in front.by_size if size <= best), reverse=True):
         mask = front.by_size[size][1]
-        places = np.flatnonzero(mask[: front.n_features]).tolist() if size > 1 else []
+        places = np.flatnonzero(mask[: front.n_features]).tolist() if size > front.fewest else []
         if size == best:
             places += range(front.n_features, len(mask))
         if steps := _unseen(front, [_flipped(mask, place) for place in places]):
@@ -169,11 +171,11 @@ def select_greedily(
     front: Front, start: np.ndarray, candidates: np.ndarray, max_features: int | None
 ) -> np.ndarray:
     """Greedy forward selection: add the best of the candidates until none lowers the loss."""
-    mask, lowest = start, np.inf
+    mask, lowest = start, np.inf if front.fewest else front.judge([start])[0]
     for size in range(1, min(max_features or len(candidates), len(candidates)) + 1):
         for place in candidates[~mask[candidates]]:
             front.judge([_flipped(mask, place)], -np.inf)
-        if size > 1 and not front.by_size[size][0] < lowest:
+        if size > front.fewest and not front.by_size[size][0] < lowest:
             break
         lowest, mask = front.by_size[size]
     return mask

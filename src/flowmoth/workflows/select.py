@@ -5,8 +5,8 @@ import math
 import os
 import platform
 import threading
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from importlib.metadata import version
 from itertools import count
@@ -24,11 +24,12 @@ from flowmoth.pipeline.inputs import Data, input_paths, open_inputs
 from flowmoth.pipeline.study_rows import CLASS_KINDS, study_rows
 from flowmoth.selection.study.checkpoint import Checkpoint
 from flowmoth.selection.study.combining import combine_fold
+from flowmoth.selection.study.outside import checked_selectors, library_versions, warning_once
 from flowmoth.selection.study.result import Selection
 from flowmoth.selection.study.rows import Dataset
 from flowmoth.selection.study.run import Deadline, Run, do_run
 from flowmoth.selection.study.settings import Settings
-from flowmoth.selection.study.summary import summarise
+from flowmoth.selection.study.summary import check_names, summarise
 
 _LIBRARIES = ("numpy", "numba", "polars", "scipy", "scikit-learn")
 _SHARE_OF_SEARCHING = 0.95
@@ -44,6 +45,10 @@ def select(
     time: str | None = None,
     classes: str = "label",
     optimizer: str | Sequence[str] = "pmfo",
+    keep: str | Sequence[str] = (),
+    together: Sequence[str | Sequence[str]] = (),
+    rivals: Mapping[str, Any] | Sequence[Any] = (),
+    subsets: Mapping[str, Sequence[str]] | None = None,
     time_budget: float | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     stop: threading.Event | None = None,
@@ -59,12 +64,16 @@ def select(
     `n_generations`, `max_rows`, `search_rows`, `n_neighbors`, `size_penalty`, `max_features`,
     `balanced`, `scaling` and `seed`. `group` and `time` name the columns to split by.
 
+    `classifier` is "knn", "svm", "bayes" or a scikit-learn classifier. Searched subsets have the
+    features in `keep`, and all or none of each group in `together`. `rivals` are scikit-learn
+    selectors and `subsets` are lists of features, by name, to be scored on the same folds.
+
     After `time_budget` seconds, or once `stop` is set, the result is that of the runs finished so
     far. Runs are saved to `checkpoint` as they finish, and those found there are not repeated.
     """
     tally = Tally() if tally is None else tally
     optimizers = (optimizer,) if isinstance(optimizer, str) else tuple(optimizer)
-    chosen = Settings.of(optimizers=optimizers, **settings)
+    chosen = Settings.of(optimizers=optimizers, rivals=tuple(checked_selectors(rivals)), **settings)
     if classes not in CLASS_KINDS:
         raise FlowmothError(f"classes must be one of {', '.join(CLASS_KINDS)}, not {classes!r}")
     if time_budget is not None and not time_budget > 0:
@@ -76,20 +85,24 @@ def select(
     options = ReadOptions(label, normal_labels, drop, group=group, time=time)
     batches = (with_ties(batch, options) for batch in open_inputs(inputs, options, tally).batches())
     data, facts = study_rows(batches, classes, chosen, tally)
+    chosen = chosen.with_features(data.spec.names, keep, together, subsets or {})
+    check_names(chosen)
+    described = chosen.described(data.spec.names)
     if chosen.search_rows < facts["rows"] * (1 - 1 / chosen.folds):
         tally.note(
             f"each run searches its own sample of {chosen.search_rows:,} rows: "
             "raise --search-rows for more"
         )
     # A run does not depend on how many there are, so a checkpoint can be extended.
-    study = asdict(chosen) | {"runs": None, "data": facts["data_sha256"], "version": __version__}
+    study = described | {"runs": None, "data": facts["data_sha256"], "version": __version__}
     study["split"] = hashlib.sha256(data.folds.tobytes()).hexdigest()
     saved = None if checkpoint is None else Checkpoint(checkpoint, study)
-    runs = _do_runs(data, chosen, deadline, saved, n_jobs, tally, progress)
-
-    progress("scoring the consensus", _SHARE_OF_SEARCHING)
-    scored = range(min(chosen.folds, len(runs)))
-    folds = list(map_runs(partial(combine_fold, data, chosen, runs), scored, n_jobs))
+    with warning_once(tally) if chosen.estimators else nullcontext():
+        runs = _do_runs(data, chosen, deadline, saved, n_jobs, tally, progress)
+        progress("scoring the consensus", _SHARE_OF_SEARCHING)
+        scored = range(min(chosen.folds, len(runs)))
+        folds = list(map_runs(partial(combine_fold, data, chosen, runs), scored, n_jobs))
+        summary = summarise(data, chosen, runs, folds)
     given = {"classes": classes, "group": options.group, "time": options.time}
     return Selection(
         runs=len(runs),
@@ -97,9 +110,9 @@ def select(
         complete=len(runs) == chosen.runs,
         seed=chosen.seed,
         **facts,
-        versions=_versions(),
-        settings=asdict(chosen) | {"optimizers": list(optimizers)} | given,
-        **summarise(data, chosen, runs, folds),
+        versions=_versions() | library_versions(chosen.estimators),
+        settings=described | given,
+        **summary,
     )
 
 

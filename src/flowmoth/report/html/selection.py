@@ -46,12 +46,14 @@ def write_selection(
 
 def _headline(result: Result) -> list[tuple[str, str, str]]:
     key, name = words.score_key(result), words.score_name(result)
-    methods = {method["method"]: method for method in result["methods"]}
+    chosen, best, everything = words.headline_methods(result)
     return [
-        ("Consensus", f"{methods['consensus'][key]:.1%}", f"{name} on unseen rows"),
-        ("All features", f"{methods['all features'][key]:.1%}", f"{name} on the same rows"),
-        ("Greedy selection", f"{methods['greedy forward'][key]:.1%}", f"{name} on the same rows"),
-        ("Features kept", f"{len(result['consensus']):,}", f"of {len(result['features']):,}"),
+        (title, f"{method[key]:.1%}", f"{name} with {round(method['size'], 1):,g} features")
+        for title, method in (
+            ("Consensus, mean of the folds", chosen),
+            (f"Best other: {best['method']}", best),
+            ("All features", everything),
+        )
     ]
 
 

@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from flowmoth.neighbors.vote import NeighborVote
+from flowmoth.selection.study.outside import fitting, prepared
 from flowmoth.selection.study.rows import Rows
 from flowmoth.selection.study.settings import Settings
 
@@ -53,10 +54,11 @@ class Neighbors(Classifier):
         return self.classes[shares.argmax(axis=1)]
 
 
-class SupportVectors(Classifier):
-    """An SVM with a Gaussian kernel, in which a mismatch of categories is a distance of 1."""
+class OneHotClassifier(Classifier):
+    """For classifiers that take only numbers."""
 
-    grid: ClassVar = {"C": np.logspace(-0.5, 3, LEVELS), "gamma": np.logspace(-1, 2.5, LEVELS)}
+    flag: ClassVar[float] = 1.0
+    """What stands in the column of a row's category."""
 
     def __init__(self, reference: Rows, settings: Settings) -> None:
         super().__init__(reference, settings)
@@ -65,6 +67,38 @@ class SupportVectors(Classifier):
         widths = np.where(reference.categorical, highest + 1, 1)
         self._feature = np.repeat(np.arange(len(widths)), widths)
         self._code = np.concatenate([np.arange(width) for width in widths])
+
+    def _one_hot(self, values: np.ndarray, choice: Choice) -> np.ndarray:
+        kept = choice.weights[self._feature] > 0
+        features = self._feature[kept]
+        columns = values[:, features]
+        flags = (columns == self._code[kept]) * self.flag
+        return np.where(self.reference.categorical[features], flags, columns)
+
+
+class Outside(OneHotClassifier):
+    """The user's own classifier, with the parameters that it came with."""
+
+    def __init__(self, reference: Rows, settings: Settings) -> None:
+        super().__init__(reference, settings)
+        self._estimator = prepared(settings.estimator, settings.seed)
+
+    def predict(self, queries: np.ndarray, choice: Choice) -> np.ndarray:
+        from sklearn.base import clone
+
+        if len(self.classes) == 1:
+            return np.full(len(queries), self.classes[0])
+        rows = self._one_hot(self.reference.values, choice)
+        with fitting(self._estimator, rows):
+            fitted = clone(self._estimator).fit(rows, self.codes)
+            return self.classes[np.ravel(fitted.predict(self._one_hot(queries, choice)))]
+
+
+class SupportVectors(OneHotClassifier):
+    """An SVM with a Gaussian kernel, in which a mismatch of categories is a distance of 1."""
+
+    flag: ClassVar = np.sqrt(0.5)
+    grid: ClassVar = {"C": np.logspace(-0.5, 3, LEVELS), "gamma": np.logspace(-1, 2.5, LEVELS)}
 
     @classmethod
     def parameters(cls, choice: Choice) -> dict[str, float]:
@@ -87,13 +121,6 @@ class SupportVectors(Classifier):
         with config_context(assume_finite=True, skip_parameter_validation=True):
             machine.fit(self._one_hot(self.reference.values, choice), self.codes)
             return self.classes[machine.predict(self._one_hot(queries, choice))]
-
-    def _one_hot(self, values: np.ndarray, choice: Choice) -> np.ndarray:
-        kept = choice.weights[self._feature] > 0
-        features = self._feature[kept]
-        columns = values[:, features]
-        flags = (columns == self._code[kept]) * np.sqrt(0.5)
-        return np.where(self.reference.categorical[features], flags, columns)
 
 
 def _gaussian_kernel(gamma: float, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -152,3 +179,7 @@ CLASSIFIERS: dict[str, type[Classifier]] = {
     "svm": SupportVectors,
     "bayes": NaiveBayes,
 }
+
+
+def classifier_of(settings: Settings) -> type[Classifier]:
+    return CLASSIFIERS[settings.classifier] if settings.estimator is None else Outside

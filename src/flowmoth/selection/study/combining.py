@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from flowmoth.selection.consensus import consensus_weights, finalists
-from flowmoth.selection.study.classifiers import CLASSIFIERS, Choice
+from flowmoth.selection.study.classifiers import Choice, classifier_of
 from flowmoth.selection.study.rows import Dataset, Rows
 from flowmoth.selection.study.run import WEIGHTS, Outcome, Run
-from flowmoth.selection.study.searcher import FILTER, Found, best_of
+from flowmoth.selection.study.searcher import FILTER, Found
 from flowmoth.selection.study.settings import Settings
 from flowmoth.selection.study.statistics import Score, mutual_information, score
 from flowmoth.selection.study.validation import Validation
@@ -41,14 +41,14 @@ def agreed(runs: Sequence[Run], rows: Rows, settings: Settings) -> Found:
     """The best on `rows` of the runs' subsets and votes, improved by local steps."""
     outcomes = [run[settings.optimizers[0]] for run in runs]
     levels = np.sort([outcome.levels for outcome in outcomes], axis=0)[len(outcomes) // 2]
-    masks = np.array([outcome.weights for outcome in outcomes]) > 0
-    others = [choice.weights > 0 for outcome in outcomes for choice in outcome.front_choices]
     validation = Validation(rows, settings, np.random.default_rng([settings.seed, 2]), final=True)
-    front = validation.front()
+    front, units = validation.front(), validation.units
+    masks = np.array([units.totals(outcome.choice.weights) for outcome in outcomes]) > 0
+    others = [units.totals(each.weights) > 0 for own in outcomes for each in own.front_choices]
     for subset in finalists(masks, others):
-        if subset.sum() <= (settings.max_features or len(subset)):
-            front.judge([validation.mask(Choice(subset, tuple(levels)))])
-    refine(front, settings.evaluations // 2, settings.max_features)
+        if subset.sum() <= settings.most_units(units):
+            front.judge([validation.mask(Choice(units.features(subset), tuple(levels)))])
+    refine(front, settings.evaluations // 2, validation.most_bits)
     evaluations = len(runs) * settings.evaluations + len(front.history)
     winner = validation.choice(front.choice())
     return Found(winner if winner.weights.any() else outcomes[0].choice, evaluations, [])
@@ -64,14 +64,15 @@ def combine_fold(data: Dataset, settings: Settings, runs: Sequence[Run], fold: i
     """Only the fold's own runs have a say: all the others have searched its rows."""
     own, first = runs[fold :: settings.folds], settings.optimizers[0]
     visible, held_out = data.split(fold, settings.scaling)
-    model = CLASSIFIERS[settings.classifier](visible, settings)
-    sizes = subset_sizes(len(data.spec.names))
+    model = classifier_of(settings)(visible, settings)
+    sizes, units = subset_sizes(len(data.spec.names)), settings.units(len(data.spec.names))
 
     def scored(choice: Choice) -> Score:
         return score(held_out.classes, model.predict(held_out.values, choice))
 
     def curve(ranking: np.ndarray, levels: tuple[int, ...]) -> dict[int, Score]:
-        return {size: scored(Choice(best_of(ranking, size), levels)) for size in sizes}
+        subsets = {size: units.most_within(ranking, size) for size in sizes}
+        return {size: scored(Choice(s, levels)) for size, s in subsets.items() if s is not None}
 
     consensus, weights = agreed(own, visible, settings), agreed_weights(own)
     found = {CONSENSUS: consensus}
@@ -79,13 +80,14 @@ def combine_fold(data: Dataset, settings: Settings, runs: Sequence[Run], fold: i
         evaluations = consensus.evaluations + len(own) * settings.evaluations
         found[WEIGHTED_CONSENSUS] = Found(Choice(both), evaluations, [])
     information = mutual_information(visible.values, visible.categorical, visible.classes)
-    votes = np.sum([run[first].weights for run in own], axis=0)
+    merits = units.totals(information)
+    votes = np.sum([units.totals(run[first].choice.weights) > 0 for run in own], axis=0)
     front = [(choice, scored(choice)) for choice in own[0][first].front_choices]
     by_size = {
-        first: curve(np.lexsort([-information, -votes]), consensus.choice.levels),
+        first: curve(np.lexsort([-merits, -votes]), consensus.choice.levels),
         # A larger subset that fits a size takes the place of the smaller ones.
         FRONT: {s: result for choice, result in front for s in sizes if choice.weights.sum() <= s},
-        FILTER: curve(np.argsort(-information, kind="stable"), own[0][FILTER].choice.levels),
+        FILTER: curve(np.argsort(-merits, kind="stable"), own[0][FILTER].choice.levels),
     }
     combined = {name: Outcome.of(each, scored(each.choice)) for name, each in found.items()}
     return FoldResult(combined, by_size, front, information)

@@ -71,6 +71,14 @@ class Search(Scores):
     curve: list[float]
 
 
+class OuterFold(Record):
+    fold: int
+    rows: list[int]
+    """The held-out rows, by their place in the input from 1."""
+    consensus: list[str] | None
+    """What the fold's own runs agreed on. None if the study stopped before this fold."""
+
+
 class FeatureResult(Record):
     name: str
     selected: bool
@@ -93,6 +101,7 @@ class Selection(Record):
     searches: list[Search]
     runs: int
     folds: int
+    outer_folds: list[OuterFold]
     complete: bool
     split: str
     rows_read: int

@@ -35,6 +35,8 @@ class Dataset:
     """A number from 0 for each row."""
     ties: Ties
     folds: np.ndarray
+    numbers: np.ndarray
+    """Each row's place in the input, from 1."""
 
     def split(self, fold: int | None, scaling: Scaling) -> tuple[Rows, Rows]:
         """The rows outside a fold and those in it, scaled by what the former alone show."""

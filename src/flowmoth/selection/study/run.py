@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flowmoth.selection.study.classifiers import CLASSIFIERS, Choice
+from flowmoth.selection.study.classifiers import Choice, classifier_of
 from flowmoth.selection.study.rows import Dataset
 from flowmoth.selection.study.searcher import Found, Searcher
 from flowmoth.selection.study.settings import Settings
@@ -84,9 +84,10 @@ def do_run(data: Dataset, settings: Settings, deadline: Deadline, number: int) -
             found[WEIGHTS] = searcher.weights()
         if number < settings.folds:  # These hardly vary, so once in a fold is enough.
             found |= searcher.baselines()
+            found |= {name: searcher.rival(name, given) for name, given in settings.rivals}
     except _GivenUpError:
         return None
-    model = CLASSIFIERS[settings.classifier](visible, settings)
+    model = classifier_of(settings)(visible, settings)
     return {
         name: Outcome.of(each, score(held_out.classes, model.predict(held_out.values, each.choice)))
         for name, each in found.items()

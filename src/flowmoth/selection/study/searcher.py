@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from flowmoth.errors import FlowmothError
 from flowmoth.optimize.loop import run_swarm
-from flowmoth.selection.study.classifiers import CLASSIFIERS, LEVEL_BITS, LEVELS, Choice
+from flowmoth.selection.study.classifiers import LEVEL_BITS, LEVELS, Choice, classifier_of
+from flowmoth.selection.study.outside import fitting, prepared
 from flowmoth.selection.study.rows import Rows
 from flowmoth.selection.study.settings import Settings
 from flowmoth.selection.study.statistics import mutual_information
@@ -33,11 +35,6 @@ class Found(NamedTuple):
     front: Sequence[Choice] = ()
 
 
-def best_of(ranking: np.ndarray, size: int) -> np.ndarray:
-    """The mask of the first features of a ranking."""
-    return np.isin(np.arange(len(ranking)), ranking[:size]).astype(float)
-
-
 class Searcher:
     """It is never given the outer fold. `checked` is called often, and may raise to give up."""
 
@@ -49,7 +46,7 @@ class Searcher:
         self._rng = np.random.default_rng(rows_seed)
         self._validation = Validation(visible, settings, self._rng)
         self._n_features = visible.values.shape[1]
-        self._n_parameters = len(CLASSIFIERS[settings.classifier].grid)
+        self._n_parameters = len(classifier_of(settings).grid)
 
     def subset(self, optimizer: str) -> Found:
         settings, validation = self._settings, self._validation
@@ -60,9 +57,9 @@ class Searcher:
             population_size=settings.population_size,
             n_generations=settings.n_generations,
             seed=self._swarm_seed,
-            max_features=settings.max_features,
+            max_features=validation.most_bits,
             extra_bits=LEVEL_BITS * self._n_parameters,
-            merits=lambda: -self._informative.argsort()[validation.varying],
+            merits=lambda: -self._informative.argsort()[validation.searched],
         )
         points = [validation.choice(mask) for mask, _ in front.points()]
         choice = validation.choice(front.choice())
@@ -97,13 +94,28 @@ class Searcher:
             ALL_FEATURES: everything._replace(choice=Choice(whole, levels)),
         }
 
+    def rival(self, name: str, given: Any) -> Found:
+        """A selector sees every row outside the fold. The classifier is tuned to its subset too."""
+        self._checked()
+        if isinstance(given, tuple):
+            features = np.isin(np.arange(self._n_features), given)
+        else:
+            selector, rows = prepared(given, self._settings.seed), self._visible
+            with fitting(selector, rows.values):
+                selector.fit(rows.values.astype(float), rows.classes)
+                features = selector.get_support()
+        if not features.any():
+            raise FlowmothError(f"the rival {name!r} kept no feature, so it cannot be scored")
+        return Found(self._validation.tuned(features.astype(float)), 0, [])
+
     @cached_property
     def _informative(self) -> np.ndarray:
         rows = self._visible
         return self._ranked(mutual_information(rows.values, rows.categorical, rows.classes))
 
     def _ranked(self, merits: np.ndarray) -> np.ndarray:
-        return np.lexsort([-merits, ~self._validation.varying])
+        """The units, from the best. That of a group is the sum of its features' merits."""
+        return np.lexsort([-self._validation.units.totals(merits), ~self._validation.searched])
 
     def _importances(self) -> np.ndarray:
         from sklearn.ensemble import RandomForestClassifier
@@ -122,15 +134,16 @@ class Searcher:
         validation = self._validation
         front = validation.front(self._checked)
         start = validation.mask(Choice(np.zeros(self._n_features), levels))
-        offered = best_of(self._informative, _MOST_GREEDY_CANDIDATES)
-        candidates = np.flatnonzero(offered[validation.varying])
-        mask = select_greedily(front, start, candidates, self._settings.max_features)
+        offered = self._informative.argsort() < _MOST_GREEDY_CANDIDATES
+        candidates = np.flatnonzero(offered[validation.searched])
+        mask = select_greedily(front, start, candidates, validation.most_bits)
         tuned = self._best_in_grid([validation.choice(mask).weights])
         return tuned._replace(evaluations=len(front.history) + tuned.evaluations)
 
     def _best_first_few(self, ranking: np.ndarray) -> Found:
-        most = min(self._settings.max_features or len(ranking), self._validation.varying.sum())
-        return self._best_in_grid([best_of(ranking, size) for size in range(1, most + 1)])
+        units = self._validation.units
+        counts = range(not units.kept.any(), self._validation.most_bits + 1)
+        return self._best_in_grid([units.first_few(ranking, count) for count in counts])
 
     def _best_in_grid(self, subsets: list[np.ndarray]) -> Found:
         """Try every subset with every level, or a random choice of them within the budget."""

@@ -1,6 +1,7 @@
 """What a study is asked to do, and how much work it does by default."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -8,12 +9,22 @@ import numpy as np
 from flowmoth.errors import FlowmothError
 from flowmoth.features.encoding import Scaling
 from flowmoth.optimize.registry import OPTIMIZER_NAMES
+from flowmoth.selection.estimators import describe
+from flowmoth.selection.study.outside import checked_classifier
+from flowmoth.selection.study.units import Units, feature_places
 
 # One fit of an SVM costs as much as dozens of votes, and grows faster than its rows.
 _EFFORT: dict[str, dict[str, Any]] = {
     "knn": {"runs": 20, "n_generations": 30, "max_rows": 10_000, "search_rows": 2_000},
     "svm": {"runs": 10, "n_generations": 10, "max_rows": 3_000, "search_rows": 600},
     "bayes": {"runs": 20, "n_generations": 30, "max_rows": 10_000, "search_rows": 2_000},
+}
+# A forest or a boosted model takes a hundred times as long as a vote.
+_OUTSIDE_EFFORT: dict[str, Any] = {
+    "runs": 5,
+    "n_generations": 10,
+    "max_rows": 10_000,
+    "search_rows": 1_000,
 }
 _LEAST = {
     "runs": 1,
@@ -33,6 +44,8 @@ class Settings:
     """Everything besides the data on which the result depends."""
 
     classifier: str
+    """The name of one of ours, or the description of `estimator`."""
+    estimator: Any = None
     optimizers: tuple[str, ...] = ("pmfo",)
     """The first makes the selection. The others are compared with it."""
     runs: int
@@ -53,17 +66,82 @@ class Settings:
     """Whether each class counts the same, rather than each row."""
     scaling: Scaling = "rank"
     seed: int = 0
+    keep: tuple[int, ...] = ()
+    """The positions of the features that every searched subset has."""
+    together: tuple[tuple[int, ...], ...] = ()
+    rivals: tuple[tuple[str, Any], ...] = ()
+    """The user's methods by name: each a selector, or the positions of a fixed subset."""
 
     @classmethod
-    def of(cls, classifier: str = "knn", **given: Any) -> "Settings":
+    def of(cls, classifier: Any = "knn", **given: Any) -> "Settings":
         """Settings from what the user gave. None stands for the default."""
-        _check_choice("classifier", classifier, tuple(_EFFORT))
         chosen = {
             name: value.item() if isinstance(value, np.generic) else value
             for name, value in given.items()
             if value is not None
         }
-        return cls(classifier=classifier, **_EFFORT[classifier] | chosen)
+        if isinstance(classifier, str) and not {":", "."} & set(classifier):
+            _check_choice("classifier", classifier, (*_EFFORT, "package.module:Class"))
+            return cls(classifier=classifier, **_EFFORT[classifier] | chosen)
+        estimator = checked_classifier(classifier)
+        return cls(classifier=describe(estimator), estimator=estimator, **_OUTSIDE_EFFORT | chosen)
+
+    def with_features(
+        self,
+        names: list[str],
+        keep: str | Sequence[str],
+        together: Sequence[str | Sequence[str]],
+        subsets: Mapping[str, str | Sequence[str]],
+    ) -> "Settings":
+        """Add the settings that name features, once the table's `names` are known."""
+        groups = [together] if isinstance(together, str) else together
+        fixed = [(name, feature_places("--subset", own, names)) for name, own in subsets.items()]
+        settings = replace(
+            self,
+            keep=feature_places("--keep", keep, names) if len(keep) else (),
+            together=tuple(feature_places("--together", group, names) for group in groups),
+            rivals=(*self.rivals, *fixed),
+        )
+        if alone := [names[group[0]] for group in settings.together if len(group) == 1]:
+            raise FlowmothError(f"a group of --together holds only {alone[0]!r}: name two or more")
+        units = settings.units(len(names))
+        if not units.count:
+            raise FlowmothError("--keep names every feature, which leaves nothing to select")
+        if settings.most_units(units) < 1:
+            raise FlowmothError(
+                f"--keep names {units.n_kept} features, so --max-features must be above that"
+            )
+        return settings
+
+    def units(self, n_features: int) -> Units:
+        return Units(n_features, self.keep, self.together)
+
+    def most_units(self, units: Units) -> int:
+        """The most units that a subset may have besides the kept features."""
+        return units.count if self.max_features is None else self.max_features - units.n_kept
+
+    def described(self, names: list[str]) -> dict[str, Any]:
+        """The settings in JSON's types, with features by name."""
+
+        def named(places: Sequence[int]) -> list[str]:
+            return [names[place] for place in places]
+
+        plain = {field.name: getattr(self, field.name) for field in fields(self)}
+        del plain["estimator"]
+        fixed = {name: named(own) for name, own in self.rivals if isinstance(own, tuple)}
+        return plain | {
+            "optimizers": list(self.optimizers),
+            "keep": named(self.keep),
+            "together": list(map(named, self.together)),
+            "rivals": {name: describe(own) for name, own in self.rivals if name not in fixed},
+            "subsets": fixed,
+        }
+
+    @property
+    def estimators(self) -> list[Any]:
+        """Those that the user has given."""
+        given = [self.estimator, *(rival for _, rival in self.rivals)]
+        return [each for each in given if hasattr(each, "get_params")]
 
     def __post_init__(self) -> None:
         for name, least in _LEAST.items():

@@ -74,7 +74,7 @@ def stability(masks: np.ndarray) -> float | None:
     if len(masks) < 2:
         return None
     share = masks.mean()
-    if share == 1:
+    if share in (0, 1):
         return 1.0
     return float(1 - masks.var(axis=0, ddof=1).mean() / (share * (1 - share)))
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from flowmoth.errors import FlowmothError
 from flowmoth.selection.study import statistics
-from flowmoth.selection.study.classifiers import CLASSIFIERS
+from flowmoth.selection.study.classifiers import classifier_of
 from flowmoth.selection.study.combining import (
     CONSENSUS,
     WEIGHTED_CONSENSUS,
@@ -15,7 +16,14 @@ from flowmoth.selection.study.combining import (
     agreed,
     agreed_weights,
 )
-from flowmoth.selection.study.result import FeatureResult, FrontPoint, Method, Search, SizeScores
+from flowmoth.selection.study.result import (
+    FeatureResult,
+    FrontPoint,
+    Method,
+    OuterFold,
+    Search,
+    SizeScores,
+)
 from flowmoth.selection.study.rows import Dataset
 from flowmoth.selection.study.run import WEIGHTS, Outcome, Run
 from flowmoth.selection.study.searcher import BASELINES
@@ -25,12 +33,23 @@ from flowmoth.selection.study.settings import Settings
 _VARIANTS = (CONSENSUS, WEIGHTS, WEIGHTED_CONSENSUS)
 
 
+def check_names(settings: Settings) -> None:
+    """Methods are reported by name, so the user's may not share one with another."""
+    taken = {*settings.compared, *BASELINES, *_VARIANTS}
+    for name, _ in settings.rivals:
+        if name in taken:
+            raise FlowmothError(f"two methods are called {name!r}: give one another name, as NAME=")
+        taken.add(name)
+
+
 def summarise(
     data: Dataset, settings: Settings, runs: Sequence[Run], folds: Sequence[FoldResult]
 ) -> dict[str, Any]:
     names, fold_rows = data.spec.names, len(data.classes) / settings.folds
     subsets = [run[settings.optimizers[0]] for run in runs]
     masks = np.array([subset.weights for subset in subsets]) > 0
+    # Kept features and large groups would make any search look stable.
+    chosen_units = np.array(list(map(settings.units(len(names)).totals, masks))) > 0
     every_row, _ = data.split(None, settings.scaling)
     consensus, weights = agreed(runs, every_row, settings).choice, agreed_weights(runs)
     information = np.mean([fold.information for fold in folds], axis=0)
@@ -47,8 +66,8 @@ def summarise(
     features.sort(key=lambda f: (-f.selected, -f.frequency, -f.mutual_information))
     return {
         "consensus": [feature.name for feature in features if feature.selected],
-        "parameters": CLASSIFIERS[settings.classifier].parameters(consensus),
-        "stability": statistics.stability(masks),
+        "parameters": classifier_of(settings).parameters(consensus),
+        "stability": statistics.stability(chosen_units),
         "overlap": statistics.mean_overlap(masks),
         "features": features,
         "methods": _methods(settings, runs, folds, fold_rows),
@@ -67,7 +86,16 @@ def summarise(
             for number, run in enumerate(runs)
             for method, outcome in run.items()
         ],
+        "outer_folds": [_outer_fold(data, number, folds) for number in range(settings.folds)],
     }
+
+
+def _outer_fold(data: Dataset, number: int, folds: Sequence[FoldResult]) -> OuterFold:
+    consensus = None
+    if number < len(folds):
+        consensus = list(compress(data.spec.names, folds[number].combined[CONSENSUS].weights))
+    rows = data.numbers[data.folds == number].tolist()
+    return OuterFold(fold=number + 1, rows=rows, consensus=consensus)
 
 
 def _methods(
@@ -78,7 +106,7 @@ def _methods(
         [*runs[number :: settings.folds], fold.combined] for number, fold in enumerate(folds)
     ]
     methods = []
-    for name in [*settings.compared, *BASELINES, *_VARIANTS]:
+    for name in [*settings.compared, *BASELINES, *dict(settings.rivals), *_VARIANTS]:
         outcomes = [[run[name] for run in own if name in run] for own in by_fold]
         if all(outcomes):
             methods.append(_method(name, outcomes, settings, fold_rows))
@@ -99,12 +127,12 @@ def _method(
 ) -> Method:
     # Runs in one fold share its rows, so they count as one observation.
     scores = [np.mean([[*outcome.scores.values()] for outcome in own], axis=0) for own in by_fold]
-    every = [outcome for own in by_fold for outcome in own]
+    sizes = [np.mean([np.count_nonzero(outcome.weights) for outcome in own]) for own in by_fold]
     return Method(
         method=name,
         **_spread(scores, settings, fold_rows),
-        size=float(np.mean([np.count_nonzero(outcome.weights) for outcome in every])),
-        evaluations=max(outcome.evaluations for outcome in every),
+        size=float(np.mean(sizes)),
+        evaluations=max(outcome.evaluations for own in by_fold for outcome in own),
         fold_scores=[float(score[int(settings.balanced)]) for score in scores],
         **dict.fromkeys([*statistics.Comparison._fields, "p_adjusted"]),
     )
@@ -129,7 +157,7 @@ def _search(
         fold=number % settings.folds + 1,
         method=method,
         features={name: w for name, w in zip(names, outcome.weights, strict=True) if w},
-        parameters=CLASSIFIERS[settings.classifier].parameters(outcome.choice),
+        parameters=classifier_of(settings).parameters(outcome.choice),
         **outcome.scores,
         curve=outcome.curve,
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from flowmoth.core.sampling import proportional_sample
 from flowmoth.core.splits import deal_folds
 from flowmoth.selection.front import Front
 from flowmoth.selection.objectives import WeightObjective
-from flowmoth.selection.study.classifiers import CLASSIFIERS, LEVEL_BITS, Choice
+from flowmoth.selection.study.classifiers import LEVEL_BITS, LEVELS, Choice, classifier_of
 from flowmoth.selection.study.rows import Rows
 from flowmoth.selection.study.settings import Settings
 
@@ -21,8 +22,8 @@ _BIT_VALUES = 2 ** np.arange(LEVEL_BITS)[::-1]
 class Validation:
     """Every method of a run gets the same rows and folds, which pairs their results.
 
-    A mask has a bit for each feature that varies in these rows, and then each parameter's level
-    in Gray code, whose steps are one flip.
+    A mask has a bit for each unit of features that varies in these rows, and then each
+    parameter's level in Gray code, whose steps are one flip.
     """
 
     def __init__(
@@ -34,6 +35,11 @@ class Validation:
         self._settings = settings
         varying = np.ptp(rows.values, axis=0) > 0
         self.varying = varying if varying.any() else ~varying
+        self.units = settings.units(len(varying))
+        searched = self.units.totals(varying) > 0
+        self.searched = searched if searched.any() else ~searched
+        """The units that have a bit."""
+        self.most_bits = min(settings.most_units(self.units), int(self.searched.sum()))
         deals = min(wanted // len(rows.classes), _MOST_DEALS) if final else 1
         self._folds = [
             fold
@@ -46,7 +52,7 @@ class Validation:
         if settings.classifier == "knn":
             self._votes = self.weight_loss()
         else:
-            kind = CLASSIFIERS[settings.classifier]
+            kind = classifier_of(settings)
             self._models = [kind(rows.take(reference), settings) for reference, _ in self._folds]
             sizes = np.bincount(rows.classes)[rows.classes]
             costs = 1 / sizes if settings.balanced else np.ones(len(sizes))
@@ -60,19 +66,29 @@ class Validation:
                 checked()
             return self._losses(masks, cutoffs)
 
-        return Front(losses, int(self.varying.sum()), self._settings.size_penalty)
+        fewest = int(not self.units.kept.any())
+        return Front(losses, int(self.searched.sum()), self._settings.size_penalty, fewest)
 
     def mask(self, choice: Choice) -> np.ndarray:
         levels = np.array(choice.levels, int)
         gray = (levels ^ levels >> 1)[:, None] & _BIT_VALUES
-        return np.append(choice.weights[self.varying], gray) > 0
+        return np.append(self.units.totals(choice.weights)[self.searched], gray) > 0
 
     def choice(self, mask: np.ndarray) -> Choice:
-        features, gray = np.split(mask, [self.varying.sum()])
-        weights = np.zeros(len(self.varying))
-        weights[self.varying] = features
+        bits, gray = np.split(mask, [self.searched.sum()])
+        units = np.zeros(self.units.count)
+        units[self.searched] = bits
         digits = np.cumsum(gray.reshape(-1, LEVEL_BITS), axis=1).astype(int) % 2
-        return Choice(weights, tuple((digits @ _BIT_VALUES).tolist()))
+        return Choice(self.units.features(units), tuple((digits @ _BIT_VALUES).tolist()))
+
+    def tuned(self, features: np.ndarray) -> Choice:
+        """The best of all levels for these very features, whatever units they break up."""
+        grid = classifier_of(self._settings).grid
+        best, lowest = Choice(features), np.inf
+        for levels in product(range(LEVELS), repeat=len(grid)) if grid else ():
+            if (loss := self._error(Choice(features, levels), lowest)) < lowest:
+                best, lowest = Choice(features, levels), loss
+        return best
 
     def weight_loss(self) -> WeightObjective:
         return WeightObjective(
