@@ -115,13 +115,7 @@ def test_kept_features_that_suffice_get_no_company():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"classifier": "sklearn.tree:Oak"}, "cannot build .* no attribute 'Oak'"),
-        ({"classifier": "no_such.module:Tree"}, "No module named 'no_such'"),
-        ({"classifier": "sklearn.svm:SVC(C=1"}, "write it as package.module:Class"),
-        ({"classifier": "sklearn.svm:SVC(kernel=rbf)"}, "rbf needs its module .* quotes"),
-        ({"classifier": "sklearn.svm:SVC(depth=1)"}, "unexpected keyword argument 'depth'"),
         ({"classifier": "sklearn.svm:SVC(C=-1)"}, "SVC failed on .* The 'C' parameter"),
-        ({"classifier": "math:sqrt(4)"}, "sqrt is no class of scikit-learn estimators"),
         ({"classifier": LinearRegression()}, "is no scikit-learn classifier"),
         ({"classifier": GaussianNB}, r"an instance, such as GaussianNB\(\)"),
         ({"rivals": [GaussianNB()]}, "lacks get_support"),

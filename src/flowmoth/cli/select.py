@@ -48,10 +48,7 @@ def _features(text: str) -> list[str]:
 
 def _named(text: str) -> tuple[str | None, str]:
     found = re.fullmatch(r"([^=:]+)=(.*)", text, re.DOTALL)
-    # In `module.Class(k=3)`, the sign belongs to an argument.
-    if found is None or found[1].count("(") != found[1].count(")"):
-        return None, text
-    return found[1].strip(), found[2]
+    return (None, text) if found is None else (found[1].strip(), found[2])
 
 
 def _subsets(texts: list[str]) -> dict[str, list[str]]:

@@ -7,11 +7,11 @@ from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.metrics import check_scoring
 
+from flowmoth.core.estimator_import import with_seed
 from flowmoth.core.parallel import map_threads
 from flowmoth.core.splits import Fold
 from flowmoth.errors import FlowmothError
 from flowmoth.neighbors.columns import is_frame, take_columns, take_rows
-from flowmoth.selection.estimators import seeded
 
 _ADVICE = (
     "the selector gives the estimator a different subset of the columns each time. Choose columns "
@@ -33,7 +33,7 @@ class ScoredMasks:
         seed: int,
         n_jobs: int,
     ) -> None:
-        self._estimator = seeded(estimator, seed)
+        self._estimator = with_seed(estimator, seed)
         self._scorer, self._n_jobs = check_scoring(estimator, scoring), n_jobs
         self._names = list(table.columns) if is_frame(table) else []
         self._folds = [[(take_rows(table, rows), y[rows]) for rows in fold] for fold in folds]

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from flowmoth.core.estimator_import import import_estimator, with_seed
 from flowmoth.core.tally import Tally
 from flowmoth.errors import FlowmothError
-from flowmoth.selection.estimators import build_estimator, seeded
 
 _MOST_WARNINGS = 3
 
@@ -43,12 +43,12 @@ def checked_selectors(given: Mapping[str, Any] | Sequence[Any]) -> list[tuple[st
 def _built(given: Any) -> Any:
     if isinstance(given, type):
         raise FlowmothError(f"give an instance, such as {given.__name__}(), and not the class")
-    return build_estimator(given) if isinstance(given, str) else given
+    return import_estimator(given) if isinstance(given, str) else given
 
 
 def prepared(estimator: Any, seed: int) -> Any:
     """A seeded copy. Runs already fill the cores, so it takes one thread unless told otherwise."""
-    copy = seeded(estimator, seed)
+    copy = with_seed(estimator, seed)
     for part in _parts(copy):
         library, parameters = _library(part), part.get_params(deep=False)
         # None is one thread to scikit-learn, and every core to the boosting libraries.

@@ -6,10 +6,10 @@ from typing import Any, get_args
 
 import numpy as np
 
+from flowmoth.core.estimator_import import describe
 from flowmoth.errors import FlowmothError
 from flowmoth.features.encoding import Scaling
 from flowmoth.optimize.registry import OPTIMIZER_NAMES
-from flowmoth.selection.estimators import describe
 from flowmoth.selection.study.outside import checked_classifier
 from flowmoth.selection.study.units import Units, feature_places
 
@@ -80,7 +80,7 @@ class Settings:
             for name, value in given.items()
             if value is not None
         }
-        if isinstance(classifier, str) and not {":", "."} & set(classifier):
+        if isinstance(classifier, str) and ":" not in classifier:
             _check_choice("classifier", classifier, (*_EFFORT, "package.module:Class"))
             return cls(classifier=classifier, **_EFFORT[classifier] | chosen)
         estimator = checked_classifier(classifier)
