@@ -38,7 +38,7 @@ def test_formats_are_known_by_content(tmp_path, content, expected):
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"a.csv".ljust(257, b"\0") + b"ustar\0", "archive inside an archive"),
         ("size,label\n".encode("utf-16-le"), "UTF-16 without a byte-order mark"),
-        (b'{"name": 1}', "no log of Zeek, Suricata"),
+        (b'{"name": 1}', "no log of Suricata, .* or Zeek"),
         (b"\x7fELF\2\1\1\0\0", "its content is binary"),
     ],
 )

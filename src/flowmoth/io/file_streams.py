@@ -1,7 +1,6 @@
 """Each log file, and each series of captures, as a stream of events with the time of its start."""
 
 import math
-import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +14,7 @@ from flowmoth.core.events import Events, record_times
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.io.formats import PARQUET_MAGIC, detect_format
+from flowmoth.io.formats import PARQUET_MAGIC, detect_format, log_formats
 from flowmoth.io.logs.bundles import SilentTally, bundles, small_log_groups
 from flowmoth.io.logs.reader import LOG_FORMATS, LogReader, OtherLogError, read_log
 from flowmoth.io.logs.series import FlowSeries, flow_series
@@ -23,7 +22,6 @@ from flowmoth.io.ordering.interleaving import WRITING_DELAY, Stream, with_source
 from flowmoth.io.sources import Source
 
 _PEEK_BYTES = 8 << 10
-_ZEEK_TIME = re.compile(rb'\n(?:[^\n]{0,99}?(?:\t|"ts": ?))??(\d{1,10}\.\d+)[\t,]')
 _HEAD_START = 2 * WRITING_DELAY  # a record may be late, and names leave early
 _JITTER = 0.001  # seconds by which a capture may begin before the last one ended
 _MOST_OVERLAPPING = 64
@@ -147,8 +145,8 @@ def log_start(source: Source) -> float:
     """The time of a log's first records, of which a few may be long connections or stray."""
     if (format := detect_format(source)) not in LOG_FORMATS:
         return -math.inf
-    head = source.peek(_PEEK_BYTES)
-    times = [float(time) for time in _ZEEK_TIME.findall(head)] if "zeek" in format else []
+    pattern = log_formats()[format].times
+    times = list(map(float, pattern.findall(source.peek(_PEEK_BYTES)))) if pattern else []
     if not times:
         with suppress(InputError):
             logs = first_records(source).logs()

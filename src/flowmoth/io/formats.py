@@ -1,8 +1,12 @@
 """Which format a source holds, judged by its content alone."""
 
+import pkgutil
 import re
-from collections.abc import Iterable, Iterator
-from typing import Literal, get_args
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import polars as pl
@@ -11,25 +15,9 @@ from flowmoth.errors import InputError
 from flowmoth.io.sources import ZIP_MAGIC, Source, is_tar
 from flowmoth.io.text import utf8_lines
 
-Format = Literal[
-    "pcap",
-    "pcapng",
-    "zeek-tsv",
-    "zeek-json",
-    "eve",
-    "argus",
-    "nfdump",
-    "nfdump-json",
-    "aws",
-    "azure",
-    "connections",
-    "csv",
-    "arff",
-    "parquet",
-    "xlsx",
-]
+Format = str
+"""The name of a `LogFormat`, or pcap, pcapng, csv, arff, parquet or xlsx."""
 
-TRAFFIC_FORMATS = frozenset(get_args(Format)) - {"csv", "arff", "parquet", "xlsx"}
 PARQUET_MAGIC = b"PAR1"
 LOG_CHUNK_BYTES = 8 << 20  # each parse has a fixed cost of some milliseconds
 
@@ -55,24 +43,59 @@ _UNSUPPORTED = {
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or XML, perhaps from a failed download",
     rb"version https://git-lfs": "a Git LFS pointer: fetch the data with `git lfs pull`",
 }
-_HEADERS: tuple[tuple[Format, set[str]], ...] = (
-    ("connections", {"ts", "id_orig_h", "id_resp_h"}),
-    ("nfdump", {"ts", "sa", "da"}),
-    ("nfdump", {"firstseen", "srcaddr", "dstaddr"}),
-    ("argus", {"starttime", "srcaddr", "dstaddr"}),
-    ("aws", {"start", "srcaddr", "dstaddr"}),
-    ("aws", {"start", "pkt_srcaddr", "pkt_dstaddr"}),
-)
-_JSON_KEYS: dict[Format, str] = {
-    "eve": "event_type",
-    "azure": "flowTuples|flowLogVersion",
-    "nfdump-json": "src[46]_addr|export_sysid",
-    "zeek-json": "ts|_path|id[._]orig_h",
-}
-_AWS_WITHOUT_HEADER = re.compile(r"\s*(\d{4}-\S+ )?2 \w+ eni-\w+( +\S+){11} *$", re.MULTILINE)
-_AWS_CUSTOM = re.compile(r".*\beni-[0-9a-f]{8,17} .*\b(ACCEPT|REJECT|NODATA)\b")
 _HEADER_LINES = 30
 _detected: WeakKeyDictionary[Source, Format] = WeakKeyDictionary()
+
+
+def _lines(source: Source) -> Iterator[bytes]:
+    return source.text_chunks(LOG_CHUNK_BYTES)
+
+
+@dataclass(frozen=True)
+class LogFormat:
+    """How one format of log is known, and what sets it apart. It stands beside its parser."""
+
+    name: Format
+    parser: Callable[..., Any]
+    """A subclass of `LogParser`."""
+    sensor: str
+    time_field: str
+    """What writes the log, and where its times are, in the words of messages."""
+    pattern: str = ""
+    """A log is of this format if its start holds this,"""
+    json_keys: str = ""
+    """or if it is JSON with a key that matches this,"""
+    headers: tuple[set[str], ...] = ()
+    """or if an early line has all the names in one of these, in lower case with underscores."""
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    """For a start that matches one of these patterns, why the log cannot be read."""
+    precedence: int = 0
+    """Of two formats that fit, the higher wins."""
+    in_parquet: bool = False
+    """Whether a Parquet file with one of the `headers` is such a log too."""
+    chunks: Callable[[Source], Iterator[bytes]] = _lines
+    """A file in runs of whole lines."""
+    times: re.Pattern[bytes] | None = None
+    """Finds the first records' times without parsing them."""
+    series: bytes | None = None
+    """For files that are cut by the clock, a pattern for what those of one series share."""
+    bundle_bytes: int = 0
+    """How much of small rotated files may be parsed as one."""
+    sizes_as_zeek: bool = False
+    """Whether it gives sizes for all but a lone packet."""
+    times_in_microseconds: bool = False
+    """Whether times are known to be seconds with six decimals, and never a spreadsheet's days."""
+    timed_by_reports: bool = False
+    """Whether times are those of periodic reports, and not of packets."""
+
+
+@cache
+def log_formats() -> dict[Format, LogFormat]:
+    """Those that the files of `logs/parsers` declare."""
+    package = import_module("flowmoth.io.logs.parsers")
+    files = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    formats = [format for file in files for format in import_module(file.name).FORMATS]
+    return {one.name: one for one in sorted(formats, key=lambda one: -one.precedence)}
 
 
 def detect_format(source: Source) -> Format:
@@ -90,7 +113,7 @@ def _format_of(source: Source) -> Format:
         return "pcapng"
     if head.startswith(PARQUET_MAGIC) and b"\0" in head:
         found = _by_names(parquet_schema(source))
-        return found if found in ("connections", "aws") else "parquet"
+        return found.name if found and found.in_parquet else "parquet"
     if head.startswith(ZIP_MAGIC) or is_tar(head):
         if is_tar(head) or (source.member is not None and source.members()[0].member is not None):
             raise InputError(f"{source.name} is an archive inside an archive: unpack it first")
@@ -105,13 +128,6 @@ def _format_of(source: Source) -> Format:
     return _text_format(next(utf8_lines([head], source.name), b"").decode(), source.name)
 
 
-def text_chunks(source: Source, format: Format) -> Iterator[bytes]:
-    """Runs of whole lines. Azure writes a whole file on one, which is broken between strings."""
-    if format != "azure":
-        return source.text_chunks(LOG_CHUNK_BYTES)
-    return utf8_lines((b'",\n"'.join(c.rsplit(b'","', 1)) for c in source.chunks()), source.name)
-
-
 def parquet_schema(source: Source) -> dict[str, pl.DataType]:
     try:
         with open(str(source.on_disk().path), "rb") as file:  # noqa: PTH123
@@ -121,26 +137,31 @@ def parquet_schema(source: Source) -> dict[str, pl.DataType]:
 
 
 def _text_format(text: str, name: str) -> Format:
-    if re.search(r'^"?#(separator|fields)\s', text, re.MULTILINE):
-        return "zeek-tsv"
+    formats = log_formats().values()
+    if found := next(
+        (one for one in formats if one.pattern and re.search(one.pattern, text)), None
+    ):
+        return found.name
     if re.search(r"^[ \t]*@(relation|attribute)\s", text, re.MULTILINE | re.IGNORECASE):
         return "arff"
     # A log that was cut from a longer one may begin inside a record.
     if re.match(r'([^\n]*\n)??[\s\[]*\{\s*"', text):
-        for format, keys in _JSON_KEYS.items():
-            if re.search(rf'"({keys})\\?"\s*:', text):
-                return format
-        raise InputError(f"{name} is JSON, but no log of Zeek, Suricata, nfdump or Azure")
-    if _AWS_WITHOUT_HEADER.match(text):
-        return "aws"
-    if _AWS_CUSTOM.match(text[:2000]):
-        raise InputError(f"{name} is a VPC flow log in a custom format: put its field names first")
+        in_json = [one for one in formats if one.json_keys]
+        for format in in_json:
+            if re.search(rf'"({format.json_keys})\\?"\s*:', text):
+                return format.name
+        *others, last = (format.sensor for format in in_json)
+        raise InputError(f"{name} is JSON, but no log of {', '.join(others)} or {last}")
+    for pattern, what in (refusal for one in formats for refusal in one.refusals.items()):
+        if re.match(pattern, text[:2000]):
+            raise InputError(f"{name} is {what}")
     for line in text.split("\n", _HEADER_LINES)[:_HEADER_LINES]:
         if found := _by_names(re.findall(r"[\w.]+", line)):
-            return found
+            return found.name
     return "csv"
 
 
-def _by_names(names: Iterable[str]) -> Format | None:
+def _by_names(names: Iterable[str]) -> LogFormat | None:
     given = {name.strip().casefold().replace(".", "_").replace("-", "_") for name in names}
-    return next((found for found, needed in _HEADERS if needed <= given), None)
+    formats = log_formats().values()
+    return next((one for one in formats if any(map(given.issuperset, one.headers))), None)

@@ -12,9 +12,9 @@ from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.file_streams import Reading
-from flowmoth.io.formats import TRAFFIC_FORMATS, detect_format
+from flowmoth.io.formats import detect_format
 from flowmoth.io.logs.cells import field_key
-from flowmoth.io.logs.reader import OtherLogError, read_typed
+from flowmoth.io.logs.reader import TRAFFIC_FORMATS, OtherLogError, read_typed
 from flowmoth.io.ordering.copies import Copies
 from flowmoth.io.ordering.external_sort import sort_events
 from flowmoth.io.ordering.interleaving import Stream, interleaved

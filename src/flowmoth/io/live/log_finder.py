@@ -11,14 +11,14 @@ from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.file_streams import log_start
-from flowmoth.io.formats import TRAFFIC_FORMATS, detect_format
+from flowmoth.io.formats import detect_format
 from flowmoth.io.live.bookmarks import HEAD_BYTES, Bookmarks, Cursor
 from flowmoth.io.live.followed_file import FollowedFile
 from flowmoth.io.live.followed_log import FollowedLog
 from flowmoth.io.live.rotation import archive_folders, files_in, is_rotated_from, live_name
 from flowmoth.io.live.unread import is_plain, stamp_of
 from flowmoth.io.logs.bundles import SilentTally
-from flowmoth.io.logs.reader import LOG_FORMATS, LogReader
+from flowmoth.io.logs.reader import LOG_FORMATS, TRAFFIC_FORMATS, LogReader
 from flowmoth.io.sources import Source
 
 LOOK_SECONDS = 5.0

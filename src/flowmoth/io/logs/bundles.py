@@ -17,15 +17,13 @@ from flowmoth.core.events import Events
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.io.formats import detect_format
-from flowmoth.io.logs import jsonlines
+from flowmoth.io.formats import detect_format, log_formats
 from flowmoth.io.logs.reader import LogReader
 from flowmoth.io.ordering.interleaving import SOURCE
 from flowmoth.io.sources import Source
 
 SMALL_FILE_BYTES = 128 << 10
 MAX_FILES = 32
-_MAX_TSV_BYTES = 4 << 20
 _HEADER = re.compile(rb"(?:#[^\n]*\n)*")
 _OPENED = re.compile(rb"#open\t[^\n]*\n")
 
@@ -46,7 +44,7 @@ def small_log_groups(starts: Mapping[Source, float]) -> list[list[Source]]:
     for source in sorted(starts, key=starts.__getitem__):
         format, name = detect_format(source), PurePath(source.member or source.name).name
         with suppress(OSError):
-            if source.is_pipe or source.path is None or not format.startswith("zeek"):
+            if source.is_pipe or source.path is None or not _room(format):
                 continue
             if source.path.stat().st_size <= SMALL_FILE_BYTES:
                 named.setdefault((format, re.split(r"[.\d]", name)[0]), []).append(source)
@@ -93,8 +91,7 @@ class Bundle:
 
 def bundles(files: Sequence[Source]) -> Iterator[Bundle]:
     """Consecutive files that can be parsed together."""
-    # The fast path for JSON does not keep the order by which records are traced to their files.
-    room = _MAX_TSV_BYTES if detect_format(files[0]) == "zeek-tsv" else jsonlines.SCAN_BYTES
+    room = _room(detect_format(files[0]))
     bundle, size = Bundle(None, {}), 0
     for source in files:
         header, body = _header_and_body(source, room)
@@ -105,6 +102,10 @@ def bundles(files: Sequence[Source]) -> Iterator[Bundle]:
         bundle.bodies[source] = body
         size += len(body)
     yield bundle
+
+
+def _room(format: str) -> int:
+    return log_formats()[format].bundle_bytes if format in log_formats() else 0
 
 
 def _header_and_body(source: Source, room: int) -> tuple[bytes | None, bytes]:

@@ -8,7 +8,7 @@ from flowmoth.core.capabilities import Capability
 from flowmoth.core.events import Events
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.io.formats import Format
+from flowmoth.io.formats import LogFormat
 from flowmoth.io.logs.inference import inferred
 
 _STATE = pl.col("conn_state")
@@ -27,16 +27,6 @@ _GAPS = [
 ]
 _SAMPLE_ROWS = 2000
 
-_ZEEK_NAMES = ("zeek-tsv", "zeek-json", "connections")
-_TIMED_BY_REPORTS = ("aws", "azure")
-_TIME_FIELDS: dict[Format, str] = {
-    "eve": "flow.start",
-    "argus": "StartTime",
-    "nfdump": "ts or firstSeen",
-    "nfdump-json": "first",
-    "aws": "start",
-    "azure": "flowTuples",
-}
 _DAY = 86_400
 _SPREADSHEET_DAYS = 32_874, 73_051  # 1990 to 2100
 _MOST_DAYS_SPANNED = 400
@@ -47,9 +37,9 @@ _ROUND_SECONDS = 200  # divides a day, and what is left of a time that was saved
 class Evidence:
     """Every record of a log passes through `completed`, and `account` follows the last."""
 
-    def __init__(self, name: str, tally: Tally, format: Format):
+    def __init__(self, name: str, tally: Tally, format: LogFormat):
         self._name, self._tally, self._format = name, tally, format
-        self._coarse = format in _TIMED_BY_REPORTS
+        self._coarse = format.timed_by_reports
         self._has_times = self._has_sizes = False
         self._gaps: Counter[Capability] = Counter()
         """For each capability, the sampled rows that lack it less those that have it."""
@@ -64,7 +54,7 @@ class Evidence:
 
     def _completed(self, connections: pl.DataFrame) -> pl.DataFrame:
         self._has_sizes = self._has_sizes or connections["orig_bytes"].count() > 0
-        rows = inferred(connections, self._tally, self._format in _ZEEK_NAMES and self._has_sizes)
+        rows = inferred(connections, self._tally, self._format.sizes_as_zeek and self._has_sizes)
         if not self._has_times:
             conversations = 0 if self._coarse else rows.select(_CONVERSATION.sum()).item()
             self._check_times(rows["ts"], conversations)
@@ -80,7 +70,7 @@ class Evidence:
                 self._tally.lacking.setdefault(capability, self._name)
 
     def _check_times(self, times: pl.Series, conversations: int) -> None:
-        where = f"{self._name}: the column {_TIME_FIELDS.get(self._format, 'ts')}"
+        where = f"{self._name}: the column {self._format.time_field}"
         if self._are_days(times):
             raise InputError(
                 f"{where} holds a spreadsheet's day numbers, such as {times[0]:.3f}: "
@@ -106,4 +96,4 @@ class Evidence:
         if values.max() - values.min() > _MOST_DAYS_SPANNED:
             return False
         finer_than_zeek = (abs(values - values.round(6)) > 1e-9).any()
-        return bool(finer_than_zeek) or self._format not in ("zeek-tsv", "zeek-json")
+        return bool(finer_than_zeek) or not self._format.times_in_microseconds

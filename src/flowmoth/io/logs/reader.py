@@ -8,33 +8,18 @@ from flowmoth.core.events import Events
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.io.formats import PARQUET_MAGIC, Format, text_chunks
+from flowmoth.io.formats import PARQUET_MAGIC, Format, log_formats
 from flowmoth.io.logs.account import Account
-from flowmoth.io.logs.argus import ArgusParser
-from flowmoth.io.logs.aws import AwsParser
-from flowmoth.io.logs.azure import AzureParser
 from flowmoth.io.logs.cells import Cells, field_key
-from flowmoth.io.logs.eve import EveParser
+from flowmoth.io.logs.delimited import DelimitedParser
 from flowmoth.io.logs.evidence import Evidence
-from flowmoth.io.logs.nfdump import NfdumpJsonParser, NfdumpParser
 from flowmoth.io.logs.parser import LogParser
-from flowmoth.io.logs.zeek import ZeekJsonParser, ZeekTsvParser
 from flowmoth.io.sources import Source
 from flowmoth.io.tables.table import Table
 from flowmoth.io.tables.typed import open_parquet
 
-_PARSERS: dict[Format, type[LogParser]] = {
-    "zeek-tsv": ZeekTsvParser,
-    "connections": ZeekTsvParser,
-    "zeek-json": ZeekJsonParser,
-    "eve": EveParser,
-    "argus": ArgusParser,
-    "nfdump": NfdumpParser,
-    "nfdump-json": NfdumpJsonParser,
-    "aws": AwsParser,
-    "azure": AzureParser,
-}
-LOG_FORMATS = frozenset(_PARSERS)
+LOG_FORMATS = frozenset(log_formats())
+TRAFFIC_FORMATS = LOG_FORMATS | {"pcap", "pcapng"}
 
 
 class OtherLogError(InputError):
@@ -45,10 +30,10 @@ class LogReader:
     """One log, given in runs of whole lines."""
 
     def __init__(self, format: Format, name: str, options: ReadOptions, tally: Tally):
-        self.format = format
-        self.parser = _PARSERS[format](Account(name, tally), options)
+        self.format, self._declared = format, log_formats()[format]
+        self.parser: LogParser = self._declared.parser(Account(name, tally), options)
         self._records = 0
-        self._evidence = Evidence(name, tally, format)
+        self._evidence = Evidence(name, tally, self._declared)
 
     def feed(self, lines: bytes) -> Events:
         if not lines:
@@ -59,11 +44,11 @@ class LogReader:
         """The records of a file, bar those that are held for `flush`."""
         if source.peek().startswith(PARQUET_MAGIC):
             return self.read_table(open_parquet(source))
-        return map(self.feed, text_chunks(source, self.format))
+        return map(self.feed, self._declared.chunks(source))
 
     def read_table(self, table: Table) -> Iterator[Events]:
         parser, account = self.parser, self.parser.account
-        assert isinstance(parser, ZeekTsvParser | AwsParser)
+        assert isinstance(parser, DelimitedParser)
         places = parser.places(tuple(map(field_key, table.columns)))
         for block in table.blocks(account.tally) if places else ():
             # As text, the values pass the same checks as those of any other log.

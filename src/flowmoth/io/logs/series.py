@@ -10,12 +10,11 @@ from flowmoth.core.events import Events
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
-from flowmoth.io.formats import Format, detect_format
+from flowmoth.io.formats import Format, detect_format, log_formats
 from flowmoth.io.logs.reader import LogReader
 from flowmoth.io.sources import Source
 
 _TIME = re.compile(rb'[\s",;|](1\d{9})(?:\d{3})?[\s",;|]')  # an account's id has twelve digits
-_AZURE_INTERFACE = re.compile(rb'"mac(?:Address)?"\s*:\s*"([\w:-]+)"')
 
 
 @dataclass(frozen=True)
@@ -48,17 +47,18 @@ def _rest(reader: LogReader) -> Iterator[Events]:
 
 
 def flow_series(sources: Sequence[Source]) -> list[FlowSeries]:
-    """AWS's files are one series, and Azure's one for each interface. Copies form another."""
+    """The series among these files, as their formats define them. Copies form another."""
     groups: dict[tuple[Format, bytes, int], list[tuple[float, Source]]] = {}
     copies: dict[int, int] = {}
     for source in sorted(sources, key=lambda source: source.name):
         with suppress(InputError):
-            if source.is_pipe or (format := detect_format(source)) not in ("aws", "azure"):
+            declared = None if source.is_pipe else log_formats().get(detect_format(source))
+            if declared is None or declared.series is None:
                 continue
             head = source.head
-            interface, time = _AZURE_INTERFACE.search(head), _TIME.search(head)
+            shared, time = re.search(declared.series, head), _TIME.search(head)
             copy = copies[hash(head)] = copies.get(hash(head), 0) + 1
-            key = format, interface[1] if interface else b"", copy
+            key = declared.name, b"".join(shared.groups() if shared else ()), copy
             groups.setdefault(key, []).append((float(time[1]) if time else -math.inf, source))
     series = []
     for (format, *_), files in groups.items():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import PurePath
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -10,10 +11,11 @@ import numpy as np
 import polars as pl
 
 from flowmoth.core.events import Log
+from flowmoth.io.formats import LogFormat
 from flowmoth.io.logs.cells import Cells, field_key
 from flowmoth.io.logs.delimited import UNSET, DelimitedParser
 from flowmoth.io.logs.field_map import SENT_TEXT, field_names, joined_lists, mapped_fields
-from flowmoth.io.logs.jsonlines import JsonParser, Shape
+from flowmoth.io.logs.jsonlines import SCAN_BYTES, JsonParser, Shape
 from flowmoth.io.logs.parser import LogParser
 from flowmoth.io.logs.zeek_escapes import unescape, unescaped
 from flowmoth.io.text import without_formula_guards
@@ -184,3 +186,38 @@ def _log_of(path: str | None, file_name: str) -> Log | None:
 def _describe(path: str | None, parser: LogParser) -> str:
     what = f"Zeek's {path}.log" if path else "a Zeek log without conn_state, bytes or packets"
     return f"{what}, which lists no {KINDS[parser.sought].records}: give {parser.sought}.log"
+
+
+_TSV = LogFormat(
+    "zeek-tsv",
+    ZeekTsvParser,
+    "Zeek",
+    "ts",
+    pattern=r'(?m)^"?#(separator|fields)\s',
+    times=re.compile(rb'\n(?:[^\n]{0,99}?(?:\t|"ts": ?))??(\d{1,10}\.\d+)[\t,]'),
+    bundle_bytes=4 << 20,
+    sizes_as_zeek=True,
+    times_in_microseconds=True,
+)
+FORMATS = [
+    _TSV,
+    replace(
+        _TSV,
+        name="zeek-json",
+        parser=ZeekJsonParser,
+        pattern="",
+        json_keys="ts|_path|id[._]orig_h",
+        # The fast path does not keep the order by which records are traced to their files.
+        bundle_bytes=SCAN_BYTES,
+    ),
+    LogFormat(
+        "connections",
+        ZeekTsvParser,
+        "Zeek",
+        "ts",
+        headers=({"ts", "id_orig_h", "id_resp_h"},),
+        precedence=1,
+        in_parquet=True,
+        sizes_as_zeek=True,
+    ),
+]

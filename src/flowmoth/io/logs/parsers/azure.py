@@ -4,11 +4,14 @@ A file is one JSON value, often on one line and larger than memory should hold. 
 in the tuples, the only strings with several commas, so these are picked out of the text.
 """
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from flowmoth.core.events import Events
 from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
 from flowmoth.errors import InputError
+from flowmoth.io.formats import LogFormat
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells
 from flowmoth.io.logs.flows import (
@@ -20,6 +23,8 @@ from flowmoth.io.logs.flows import (
 )
 from flowmoth.io.logs.parser import LogParser, no_connections
 from flowmoth.io.logs.stitching import Continuation, Stitching
+from flowmoth.io.sources import Source
+from flowmoth.io.text import utf8_lines
 
 # In NSG logs `verdict` is A or D and `stage` is B, C or E; version 1 ends with the verdict.
 # In virtual network logs `verdict` is B, C, E or D, and the encryption stands in for `stage`.
@@ -114,3 +119,22 @@ def _connections(flows: pl.DataFrame) -> pl.DataFrame:
         duration=long_durations(_LONGEST_IDLE),
     )
     return in_zeek_terms(flows, ETHERNET_BYTES).select(CONNECTION_SCHEMA.names())
+
+
+def _broken_between_strings(source: Source) -> Iterator[bytes]:
+    """Azure writes a whole file on one line."""
+    return utf8_lines((b'",\n"'.join(c.rsplit(b'","', 1)) for c in source.chunks()), source.name)
+
+
+FORMATS = [
+    LogFormat(
+        "azure",
+        AzureParser,
+        "Azure",
+        "flowTuples",
+        json_keys="flowTuples|flowLogVersion",
+        chunks=_broken_between_strings,
+        series=rb'"mac(?:Address)?"\s*:\s*"([\w:-]+)"',  # one for each interface
+        timed_by_reports=True,
+    )
+]

@@ -6,6 +6,7 @@ import polars as pl
 
 from flowmoth.core.events import Events
 from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
+from flowmoth.io.formats import LogFormat
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells
 from flowmoth.io.logs.delimited import DelimitedParser
@@ -123,3 +124,23 @@ def _with_pings(flows: pl.DataFrame) -> pl.DataFrame:
         pl.col("id.orig_p").fill_null(pl.when(ping).then(kind)),
         pl.col("id.resp_p").fill_null(pl.when(ping).then(0)),
     )
+
+
+FORMATS = [
+    LogFormat(
+        "aws",
+        AwsParser,
+        "AWS",
+        "start",
+        pattern=r"(?m)\A\s*(\d{4}-\S+ )?2 \w+ eni-\w+( +\S+){11} *$",
+        headers=({"start", "srcaddr", "dstaddr"}, {"start", "pkt_srcaddr", "pkt_dstaddr"}),
+        refusals={
+            r".*\beni-[0-9a-f]{8,17} .*\b(ACCEPT|REJECT|NODATA)\b": (
+                "a VPC flow log in a custom format: put its field names first"
+            )
+        },
+        in_parquet=True,
+        series=b"",
+        timed_by_reports=True,
+    )
+]

@@ -8,6 +8,7 @@ import polars as pl
 
 from flowmoth.core.events import Events, Log
 from flowmoth.core.schema import ReadOptions
+from flowmoth.io.formats import LogFormat
 from flowmoth.io.logs import eve_dns
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells, field_key
@@ -144,3 +145,9 @@ def _is_to_client(cells: Cells, fields: dict[str, pl.Series]) -> pl.Series:
         & (cells.count("flow_pkts_toclient").fill_null(1) > 0)
     )
     return by_flow.fill_null(by_direction).fill_null(by_ports) & (fields["proto"] != "icmp")
+
+
+# Its events may quote a payload that has any other format's keys.
+FORMATS = [
+    LogFormat("eve", EveParser, "Suricata", "flow.start", json_keys="event_type", precedence=1)
+]

@@ -6,6 +6,7 @@ from types import MappingProxyType
 import polars as pl
 
 from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
+from flowmoth.io.formats import LogFormat
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells
 from flowmoth.io.logs.delimited import DelimitedParser
@@ -140,3 +141,17 @@ def _ports(cells: Cells, icmp: pl.Series) -> dict[str, pl.Series]:
         "id.orig_p": kind.fill_null(ports // 256).zip_with(icmp, source),
         "id.resp_p": code.fill_null(ports % 256).zip_with(icmp, ports),
     }
+
+
+FORMATS = [
+    LogFormat(
+        "nfdump",
+        NfdumpParser,
+        "nfdump",
+        "ts or firstSeen",
+        headers=({"ts", "sa", "da"}, {"firstseen", "srcaddr", "dstaddr"}),
+    ),
+    LogFormat(
+        "nfdump-json", NfdumpJsonParser, "nfdump", "first", json_keys="src[46]_addr|export_sysid"
+    ),
+]

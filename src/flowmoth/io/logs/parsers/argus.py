@@ -7,6 +7,7 @@ import polars as pl
 
 from flowmoth.core.schema import CONNECTION_SCHEMA, ReadOptions
 from flowmoth.errors import InputError
+from flowmoth.io.formats import LogFormat
 from flowmoth.io.labels import map_distinct
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells
@@ -174,3 +175,10 @@ def _port_number(text: str) -> str | None:
     except (OSError, ValueError, OverflowError):
         return None
     return str(port) if port <= MAX_PORT else None
+
+
+FORMATS = [
+    LogFormat(
+        "argus", ArgusParser, "Argus", "StartTime", headers=({"starttime", "srcaddr", "dstaddr"},)
+    )
+]
