@@ -13,11 +13,6 @@ from flowmoth.io.ordering.external_sort import sort_events
 END = pl.col("ts") + pl.col("duration").fill_null(0.0)
 
 
-@pytest.fixture(autouse=True)
-def few_blocks(monkeypatch):
-    monkeypatch.setattr("flowmoth.io.ordering.external_sort._BLOCKS_A_RUN", 16)
-
-
 def sort_connections(frames, run_rows=1000):
     return (step.conn for step in sort_events((Events(conn=one) for one in frames), run_rows))
 
@@ -43,29 +38,24 @@ def test_the_order_is_that_of_one_plain_sort(run_rows, seconds):
         assert_frame_equal(pl.concat(sort_connections(given.iter_slices(37), run_rows)), expected)
 
 
-def test_many_runs_are_merged_in_stages(monkeypatch):
-    monkeypatch.setattr("flowmoth.io.ordering.external_sort._MAX_RUNS", 3)
-    rows = connections(150, 50)
-    assert_frame_equal(pl.concat(sort_connections([rows], 32)), rows.sort(END, *rows.columns))
-
-
 def test_no_rows_give_no_frames():
     assert list(sort_connections([connections(0, 1)])) == []
 
 
-def test_the_temporary_file_has_no_name(tmp_path, monkeypatch):
+def test_temporary_files_go_when_reading_stops(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr("flowmoth.io.ordering.external_sort.BATCH_ROWS", 10)
     frames = sort_connections([connections(100, 50)], run_rows=32)
     assert next(frames).height == 10
-    assert list(tmp_path.iterdir()) == []
+    assert list(tmp_path.iterdir())
     frames.close()
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_full_disk_names_the_remedy(monkeypatch):
-    def full():
+    def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(tempfile, "TemporaryFile", full)
+    monkeypatch.setattr(pl.DataFrame, "write_parquet", full)
     with pytest.raises(OutputError, match="No space left on device; set TMPDIR"):
         list(sort_connections([connections(100, 50)], run_rows=32))
