@@ -256,21 +256,24 @@ def _split(
     numbers: Mapping[str, type[pl.DataType]],
     unset: frozenset[str],
 ) -> pl.DataFrame:
-    # With a first line of our own, Polars cannot take the block's first bytes for zlib's.
-    places = [str(place).encode() for place in range(len(header.names))]
+    texts = dict.fromkeys(map(str, range(len(header.names))), pl.String)
+    kinds = {str(place): numbers[name] for name, place in columns.items() if name in numbers}
+    # With a first line of our own, Polars cannot take the block's first bytes for zlib's. A digit
+    # is safe, which spares most logs the copy.
+    is_safe = block[:1].isdigit()
+    first_line = b"" if is_safe else header.separator.join(map(str.encode, texts)) + b"\n"
     read = partial(
         pl.read_csv,
-        b"".join([header.separator.join(places), b"\n", block]),
+        first_line + block,
+        has_header=not is_safe,
         columns=sorted(set(columns.values())),
         separator=header.separator.decode(),
         quote_char='"' if header.quoted else None,
-        infer_schema=False,
         null_values=sorted(unset),
     )
-    kinds = {str(place): numbers[name] for name, place in columns.items() if name in numbers}
     try:
-        frame = read(schema_overrides=kinds)
+        frame = read(schema=texts | kinds)
     except pl.exceptions.ComputeError:
-        frame = read()
+        frame = read(schema=texts)
     frame = frame.rechunk()
     return pl.DataFrame({name: frame[str(place)] for name, place in columns.items()})
