@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
+from flowmoth.report import latex
 from flowmoth.report.outline import Bar, Section
 from flowmoth.report.wording import printable
 
@@ -12,14 +13,6 @@ from flowmoth.report.wording import printable
 _FORMULA = re.compile(r"""(?:^|(?<=;))(?=[\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])""")
 # Besides markup: what makes a link of a bare address, and an underscore that can open emphasis.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=(?i:www))\.")
-_LATEX = str.maketrans(
-    {mark: f"\\{mark}" for mark in "&%$#_{}"}
-    # After a line break, a bracket or star would be read as its argument.
-    | {mark: f"{{{mark}}}" for mark in "[]*"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\u00b1": r"$\pm$"}
-)
-_LONGEST_UNWRAPPED = 50
 
 
 def csv_table(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
@@ -56,23 +49,8 @@ def markdown_tables(sections: Iterable[Section]) -> str:
 
 
 def latex_tables(sections: Iterable[Section]) -> str:
-    """Each section that has rows as a `table` that needs no package, captioned with its note."""
-    blocks = []
-    for section in (section for section in sections if section.rows):
-        numeric, grid = _grid(section)
-        header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in grid)
-        caption = ". ".join(filter(None, [section.title, section.note]))
-        layout = "".join(map(_alignment, numeric, zip(*grid, strict=True)))
-        lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{_latex(caption)}}}"]
-        lines += [rf"\begin{{tabular}}{{{layout}}}", r"\hline", header, r"\hline", *rows]
-        blocks.append("\n".join([*lines, r"\hline", r"\end{tabular}", r"\end{table}"]))
-    return "\n\n".join(blocks) + "\n"
-
-
-def _alignment(numeric: bool, cells: Sequence[str]) -> str:
-    if numeric:
-        return "r"
-    return r"p{0.6\linewidth}" if max(map(len, cells)) > _LONGEST_UNWRAPPED else "l"
+    """Each section that has rows as one table or more, labelled `tab:` and its title."""
+    return latex.tables(latex.Table(s.title, s.note, *_grid(s)) for s in sections if s.rows)
 
 
 def _grid(section: Section) -> tuple[list[bool], list[list[str]]]:
@@ -88,7 +66,3 @@ def _grid(section: Section) -> tuple[list[bool], list[list[str]]]:
 
 def _markdown(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", printable(text))
-
-
-def _latex(text: str) -> str:
-    return printable(text).translate(_LATEX)
