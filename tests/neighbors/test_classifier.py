@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from flowmoth import FeatureWeightedKNNClassifier
 from flowmoth.errors import FlowmothError
+from tests.neighbors import plain
 
 TRAINING = {"size": [0.0, 1.0, 2.0, 0.0], "proto": ["tcp", "udp", None, "icmp"]}
 QUERIES = {"size": [0.0, 0.0, 1.9], "proto": ["udp", None, "never seen"]}
@@ -38,6 +39,30 @@ def test_equals_scikit_learn_on_stretched_columns(metric, power):
     for method in ("predict", "predict_proba", "kneighbors"):
         expected = getattr(theirs, method)(queries * weights**power)
         np.testing.assert_allclose(getattr(ours, method)(queries), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_sample_weight_is_a_number_of_copies(seed):
+    rng = np.random.default_rng(seed)
+    rows, labels = plain.awkward_rows(rng, 400, 3)[0], rng.integers(3, size=300)
+    quarters = rng.choice([0, 1, 2, 4, 60], 300, p=[0.1, 0.6, 0.1, 0.1, 0.1])
+    k, weights = int(rng.integers(1, 12)), plain.awkward_weights(rng, 3)
+    weighted = FeatureWeightedKNNClassifier(k, weights).fit(rows[:300], labels, quarters / 4)
+    copied = FeatureWeightedKNNClassifier(4 * k, weights)
+    copied.fit(rows[:300].repeat(quarters, axis=0), labels.repeat(quarters))
+    np.testing.assert_allclose(weighted.predict_proba(rows), copied.predict_proba(rows))
+
+
+def test_sample_weights_that_add_up_to_one_still_leave_the_vote_to_the_nearest():
+    rows, labels = np.arange(100.0)[:, None], np.arange(100) < 30
+    knn = FeatureWeightedKNNClassifier().fit(rows, labels, np.full(100, 0.01))
+    np.testing.assert_allclose(knn.predict_proba([[0], [29.6]]), [[0, 1], [0.5, 0.5]])
+
+
+@pytest.mark.parametrize("weights", [[1, -1], [1, np.nan], [0, 0], [1], ["a", "b"]])
+def test_bad_sample_weights_are_refused(weights):
+    with pytest.raises(FlowmothError, match=r"sample.weight"):
+        FeatureWeightedKNNClassifier().fit([[0], [1]], [0, 1], weights)
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)

@@ -93,6 +93,27 @@ def test_selects_from_fewer_rows_than_neighbours_would_need():
     assert SwarmFeatureSelector(**SMALL).fit(rows, labels).get_support(indices=True).tolist() == [2]
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e9])
+@pytest.mark.parametrize("search", SEARCHES)
+def test_a_search_follows_the_rows_of_most_weight(search, unit):
+    rows, heavy = hidden_pair()[0][:600, :3], np.arange(600) < 150
+    labels = np.where(heavy, rows[:, 0], rows[:, 1]) > 0
+
+    def favourite(sample_weight):
+        fitted = clone(search).set_params(n_generations=6).fit(rows, labels, None, sample_weight)
+        found = fitted.front_[0].support if hasattr(fitted, "front_") else fitted.feature_weights_
+        return found.argmax()
+
+    assert (favourite(None), favourite(unit * np.where(heavy, 5.5, 0.1))) == (1, 0)
+
+
+def test_a_heavy_row_never_validates_its_own_copies():
+    rows, labels = hidden_pair()
+    selector = SwarmFeatureSelector(scoring="accuracy", **TINY)
+    selector.fit(rows[:, 2:], labels, sample_weight=np.full(900, 10))
+    assert selector.front_[-1].score < 0.6
+
+
 def test_a_constant_column_gets_no_weight():
     rows, labels = hidden_pair(np.arange(8) != 4)
     weights = SwarmFeatureWeighter(**TINY).fit(rows, labels).feature_weights_

@@ -39,6 +39,21 @@ def checked_weights(weights: ArrayLike | None, n_columns: int) -> np.ndarray:
     return values
 
 
+def checked_sample_weight(given: ArrayLike | None, n_rows: int) -> np.ndarray | None:
+    """How many copies each row stands for. Weights that average under 1 are raised to that.
+
+    Shares that add up to 1 would otherwise make the whole table count as one row.
+    """
+    if given is None:
+        return None
+    values = _numbers(given, "sample_weight").astype(float)
+    if values.shape != (n_rows,):
+        raise FlowmothError(f"X has {n_rows} rows but sample_weight has shape {values.shape}")
+    if not (values.min() >= 0 and 0 < values.max() <= LARGEST):
+        raise FlowmothError(f"sample weights must be from 0 to {LARGEST:g}, and not all zero")
+    return values / min(values[values > 0].mean(), 1)
+
+
 def checked_flags(categorical: ArrayLike | None, n_columns: int) -> np.ndarray:
     flags = np.zeros(n_columns, bool) if categorical is None else np.array(categorical)
     if flags.dtype != bool or flags.shape != (n_columns,):

@@ -8,10 +8,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from flowmoth.errors import FlowmothError
-from flowmoth.neighbors.checks import checked_count, checked_weights, is_squared
+from flowmoth.neighbors.checks import (
+    checked_count,
+    checked_sample_weight,
+    checked_weights,
+    is_squared,
+)
 from flowmoth.neighbors.columns import Columns, as_table, class_numbers
 from flowmoth.neighbors.narrowing import Narrowing
 from flowmoth.neighbors.vote import NeighborVote
+from flowmoth.neighbors.weighted_vote import WeightedVote
 
 
 class FeatureWeightedKNNClassifier(ClassifierMixin, BaseEstimator):
@@ -56,19 +62,27 @@ class FeatureWeightedKNNClassifier(ClassifierMixin, BaseEstimator):
         self.metric = metric
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
-        """Keep the rows `X`, shape (n_samples, n_features), and their classes `y`."""
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Keep the rows `X`, shape (n_samples, n_features), and their classes `y`.
+
+        A row votes as `sample_weight` copies of it would. A mean weight under 1 is raised to 1.
+        """
         checked_count(self.n_neighbors, "n_neighbors")
         table = as_table(X)
         validate_data(self, table, y, skip_check_array=True)
         self.classes_, labels = class_numbers(y, len(table))
+        copies = checked_sample_weight(sample_weight, len(table))
         self.feature_weights_ = checked_weights(self._weights_by_column(), self.n_features_in_)
         self._columns = Columns.fit(table)
         values, categorical = self._columns.values(table), self._columns.categorical
         self._narrowing = Narrowing.fit(
             values, categorical, self.feature_weights_, is_squared(self.metric)
         )
-        self._vote = NeighborVote(self._narrowing.apply(values), labels, categorical)
+        rows, weights = self._narrowing.apply(values), self._narrowing.weights
+        self._vote = NeighborVote(rows, labels, categorical)
+        self._weighted = None
+        if copies is not None:
+            self._weighted = WeightedVote(rows, labels, categorical, weights, copies)
         return self
 
     def _weights_by_column(self) -> Any:
@@ -92,6 +106,8 @@ class FeatureWeightedKNNClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's share of the votes, shape (n_samples, n_classes)."""
         queries = self._queries(X)
+        if self._weighted is not None:
+            return self._weighted.shares(queries, self.n_neighbors, self.metric, self.n_jobs)
         weights = self._narrowing.weights
         return self._vote.shares(queries, self.n_neighbors, weights, self.metric, self.n_jobs)
 

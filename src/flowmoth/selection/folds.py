@@ -9,6 +9,27 @@ from sklearn.model_selection import check_cv
 from flowmoth.core.sampling import proportional_sample
 from flowmoth.core.splits import Fold, Ties, deal_folds
 from flowmoth.errors import FlowmothError
+from flowmoth.neighbors.checks import checked_sample_weight
+
+_MOST_MEAN_COPIES = 10
+
+
+def row_copies(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Sample weights as numbers of copies, scaled down if the copies would swell the table."""
+    copies = checked_sample_weight(sample_weight, n_rows)
+    return (
+        None if copies is None else copies / max(copies[copies > 0].mean() / _MOST_MEAN_COPIES, 1)
+    )
+
+
+def repeated(rows: np.ndarray, copies: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Each row as often as its weight says. A fraction is the chance of one copy more."""
+    if copies is None:
+        return rows
+    fractions, counts = np.modf(copies[rows])
+    if fractions.any():
+        counts += rng.random(len(rows)) < fractions
+    return np.repeat(rows, counts.astype(int))
 
 
 def folds_of_runs(
@@ -19,11 +40,12 @@ def folds_of_runs(
     groups: Any,
     max_samples: int | None,
     rngs: list[np.random.Generator],
+    copies: np.ndarray | None = None,
 ) -> list[list[Fold]]:
     """A number of folds is dealt anew for each run. A splitter's folds serve every run.
 
     Each run then draws its own rows: about `max_samples` for each fold's reference, and as many
-    for validation in all.
+    for validation in all. Rows are repeated after the deal, so none validates its own `copies`.
     """
     if groups is not None and len(groups) != len(strata):
         raise FlowmothError(f"X has {len(strata)} rows but groups has {len(groups)}")
@@ -34,6 +56,7 @@ def folds_of_runs(
     runs = []
     for rng in rngs:
         folds = deal_folds(strata, cv, rng, ties) if given is None else given
+        folds = [(repeated(one, copies, rng), repeated(two, copies, rng)) for one, two in folds]
         folds = [fold for fold in folds if len(fold[0]) and len(fold[1])]
         if not folds:
             raise FlowmothError("cv gives no fold with both training rows and validation rows")

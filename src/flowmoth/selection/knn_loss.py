@@ -59,18 +59,30 @@ class KNNLoss:
         return scored(knn, self.scoring, table, self.targets[source], repeated, seed, threads)
 
 
-def standardized(values: np.ndarray, categorical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def standardized(
+    values: np.ndarray, categorical: np.ndarray, copies: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Numbers centred and divided by their standard deviation, and each column's divisor.
 
     Categories and constant columns are divided by 1.
     """
-    centred = centered(values, categorical)
-    largest = np.abs(centred).max(axis=0)
+    centred = centered(values, categorical, copies)
+    counted, counts = (
+        (centred, None) if copies is None else (centred[copies > 0], copies[copies > 0])
+    )
+    largest = np.abs(counted).max(axis=0)
     # Dividing first keeps the squares of very large values finite.
-    spreads = largest * (centred / np.where(largest > 0, largest, 1)).std(axis=0)
+    shrunk = counted / np.where(largest > 0, largest, 1)
+    gaps = shrunk - np.average(shrunk, axis=0, weights=counts)
+    spreads = largest * np.sqrt(np.average(gaps**2, axis=0, weights=counts))
     spreads = np.where(categorical | (spreads == 0), 1, spreads)
     return centred / spreads, spreads
 
 
-def centered(values: np.ndarray, categorical: np.ndarray) -> np.ndarray:
-    return values - np.where(categorical, 0, np.quantile(values, 0.5, axis=0, method="lower"))
+def centered(values: np.ndarray, categorical: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
+    medians = np.quantile(values, 0.5, axis=0, method="inverted_cdf", weights=copies)
+    return values - np.where(categorical, 0, medians)
+
+
+def varying_columns(values: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
+    return np.ptp(values if copies is None else values[copies > 0], axis=0) > 0

@@ -45,7 +45,13 @@ class SwarmEstimator(BaseEstimator):
     random_state: Any
 
     def _plan_runs(
-        self, table: Any, y: np.ndarray, strata: np.ndarray, groups: Any, spare: int = 0
+        self,
+        table: Any,
+        y: np.ndarray,
+        strata: np.ndarray,
+        groups: Any,
+        copies: np.ndarray | None,
+        spare: int = 0,
     ) -> list[Plan]:
         """A plan for each run, and `spare` more."""
         count = checked_count(self.n_runs, "n_runs") + spare
@@ -53,7 +59,7 @@ class SwarmEstimator(BaseEstimator):
             checked_count(self.max_samples, "max_samples")
         entropy = check_random_state(self.random_state).randint(2**31 - 1)
         rngs = np.random.default_rng(entropy).spawn(count)
-        folds = folds_of_runs(self.cv, table, y, strata, groups, self.max_samples, rngs)
+        folds = folds_of_runs(self.cv, table, y, strata, groups, self.max_samples, rngs, copies)
         return [(own, int(rng.integers(2**31))) for own, rng in zip(folds, rngs, strict=True)]
 
     def _run_searches(self, search: Search, make_loss: LossMaker, plans: list[Plan]) -> list[Any]:
@@ -89,8 +95,11 @@ def _run(
     return search(make_loss(folds, seed, threads), optimizer, seed=seed, **parameters)
 
 
-def classes_to_separate(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def classes_to_separate(
+    y: Any, n_rows: int, copies: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     classes, labels = class_numbers(y, n_rows)
-    if len(classes) < 2:
-        raise FlowmothError("y has only one class; a search needs at least two")
+    if np.count_nonzero(np.bincount(labels, copies)) < 2:
+        weighted = "" if copies is None else " with a weight above zero"
+        raise FlowmothError(f"y has only one class{weighted}; a search needs at least two")
     return classes, labels

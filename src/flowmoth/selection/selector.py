@@ -18,8 +18,9 @@ from flowmoth.neighbors.checks import LARGEST, checked_count
 from flowmoth.neighbors.columns import Columns, as_table, is_frame, take_columns
 from flowmoth.optimize.loop import Loss
 from flowmoth.selection.consensus import finalists
+from flowmoth.selection.folds import repeated, row_copies
 from flowmoth.selection.front import Front
-from flowmoth.selection.knn_loss import KNNLoss, centered, standardized
+from flowmoth.selection.knn_loss import KNNLoss, centered, standardized, varying_columns
 from flowmoth.selection.runs import LossMaker, Plan, SwarmEstimator, classes_to_separate
 from flowmoth.selection.scored import ScoredMasks
 from flowmoth.selection.study.statistics import mutual_information
@@ -119,29 +120,39 @@ class SwarmFeatureSelector(SelectorMixin, SwarmEstimator):
         self.max_features = max_features
         self.optimizer_params = optimizer_params
 
-    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Search. Rows that share a value of `groups` never validate each other."""
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Search. Rows that share a value of `groups` never validate each other.
+
+        Within each fold, a row is repeated as often as its `sample_weight` says.
+        """
         if not (isinstance(self.size_penalty, Real) and 0 <= self.size_penalty < np.inf):
             raise FlowmothError(f"size_penalty must be 0 or more, not {self.size_penalty!r}")
         if self.max_features is not None:
             checked_count(self.max_features, "max_features")
         table = as_table(X)
         validate_data(self, table, y, skip_check_array=True)
-        targets, strata = self._targets(y, len(table))
+        copies = row_copies(sample_weight, len(table))
+        targets, strata = self._targets(y, len(table), copies)
         columns = Columns.fit(table)
         self._has_categories = bool(columns.categories)
         make_loss: LossMaker
         merits = None
         if self.estimator is None:
             values = columns.values(table)
-            merits = partial(mutual_information, values, columns.categorical, strata)
-            views = _views(values, columns.categorical)
+            merits = partial(_information, values, columns.categorical, strata, copies)
+            views = _views(values, columns.categorical, copies)
             make_loss = KNNLoss(
                 views, columns.categorical, targets, strata, self.n_neighbors, self.scoring
             )
         else:
             make_loss = partial(ScoredMasks, self.estimator, self.scoring, table, targets)
-        plans = self._plan_runs(table, targets, strata, groups, spare=_MOST_FINAL_DEALS)
+        plans = self._plan_runs(table, targets, strata, groups, copies, spare=_MOST_FINAL_DEALS)
         search = partial(
             _search,
             self.n_features_in_,
@@ -175,10 +186,12 @@ class SwarmFeatureSelector(SelectorMixin, SwarmEstimator):
         validate_data(self, X, reset=False, skip_check_array=True)
         return take_columns(X, self.support_)
 
-    def _targets(self, y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    def _targets(
+        self, y: Any, n_rows: int, copies: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The labels or numbers to predict, and the strata for the folds."""
         if self.estimator is None or is_classifier(self.estimator):
-            classes, labels = classes_to_separate(y, n_rows)
+            classes, labels = classes_to_separate(y, n_rows, copies)
             return classes[labels], labels
         targets = check_array(y, ensure_2d=False, ensure_min_samples=2, input_name="y")
         strata = np.zeros(n_rows, int)
@@ -197,17 +210,26 @@ class SwarmFeatureSelector(SelectorMixin, SwarmEstimator):
         return tags
 
 
-def _views(values: np.ndarray, categorical: np.ndarray) -> list[np.ndarray]:
+def _information(
+    values: np.ndarray, categorical: np.ndarray, labels: np.ndarray, copies: np.ndarray | None
+) -> np.ndarray:
+    rows = repeated(np.arange(len(labels)), copies, np.random.default_rng(0))
+    return mutual_information(values[rows], categorical, labels[rows])
+
+
+def _views(
+    values: np.ndarray, categorical: np.ndarray, copies: np.ndarray | None
+) -> list[np.ndarray]:
     """The rows as given and, if the columns differ in scale, also standardised.
 
     The next step may scale the chosen columns or not. Judged as given alone, a mask would miss
     features in small units. Judged standardised alone, it could keep one that drowns the rest.
     """
-    scaled, spreads = standardized(values, categorical)
-    varying = spreads[np.ptp(values, axis=0) > 0]
+    scaled, spreads = standardized(values, categorical, copies)
+    varying = spreads[varying_columns(values, copies)]
     if not len(varying) or varying.max() <= _SAME_SCALE * varying.min():
         return [scaled * (spreads / max(varying, default=1))]
-    return [scaled, centered(values, categorical).clip(-LARGEST / 2, LARGEST / 2)]
+    return [scaled, centered(values, categorical, copies).clip(-LARGEST / 2, LARGEST / 2)]
 
 
 def _search(

@@ -14,7 +14,8 @@ from flowmoth.neighbors.checks import is_squared
 from flowmoth.neighbors.columns import Columns, as_table
 from flowmoth.optimize.loop import Loss, run_swarm
 from flowmoth.selection.consensus import consensus_weights
-from flowmoth.selection.knn_loss import KNNLoss, standardized
+from flowmoth.selection.folds import row_copies
+from flowmoth.selection.knn_loss import KNNLoss, standardized, varying_columns
 from flowmoth.selection.runs import SwarmEstimator, classes_to_separate
 
 # A weight is a position to this power. Many noisy columns are harmless only at weights hundreds
@@ -85,23 +86,33 @@ class SwarmFeatureWeighter(OneToOneFeatureMixin, TransformerMixin, SwarmEstimato
         self.metric = metric
         self.optimizer_params = optimizer_params
 
-    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Search. Rows that share a value of `groups` never validate each other."""
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Search. Rows that share a value of `groups` never validate each other.
+
+        Within each fold, a row is repeated as often as its `sample_weight` says.
+        """
         table = as_table(X)
         validate_data(self, table, y, skip_check_array=True)
-        classes, labels = classes_to_separate(y, len(table))
+        copies = row_copies(sample_weight, len(table))
+        classes, labels = classes_to_separate(y, len(table), copies)
         self._columns = Columns.fit(table)
         values, categorical = self._columns.values(table), self._columns.categorical
-        scaled, spreads = standardized(values, categorical)
+        scaled, spreads = standardized(values, categorical, copies)
         if not 1 / _MOST_SPREAD < spreads.min() <= spreads.max() < _MOST_SPREAD:
             raise FlowmothError(f"a column's spread is outside 1e-150 to {_MOST_SPREAD:g}")
-        varying = np.ptp(values, axis=0) > 0
+        varying = varying_columns(values, copies)
         if not varying.any():
             raise FlowmothError("every column of X is constant, so there is nothing to weigh")
         self._degree = 2 if is_squared(self.metric) else 1
         rows = [scaled[:, varying]], categorical[varying], classes[labels], labels
         make_loss = KNNLoss(*rows, self.n_neighbors, self.scoring, self.metric, weighted=True)
-        plans = self._plan_runs(table, classes[labels], labels, groups)
+        plans = self._plan_runs(table, classes[labels], labels, groups, copies)
         found = self._run_searches(partial(_search, int(varying.sum())), make_loss, plans)
         weights = np.zeros(self.n_features_in_)
         weights[varying] = consensus_weights(found)
