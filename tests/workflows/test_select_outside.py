@@ -59,7 +59,7 @@ class Grumbling(DecisionTreeClassifier):
 @pytest.mark.filterwarnings("always")
 def test_a_warning_of_every_fit_is_given_once():
     select(table(noise=0), classifier=Grumbling(), tally=(tally := Tally()), **TINY)
-    assert [text[:31] for text in tally.warnings] == ["UserWarning while fitting: only"]
+    assert [text[:37] for text in tally.warnings] == ["the classifier or a rival warns: only"]
 
 
 @pytest.mark.parametrize("classifier", ["knn", "bayes"])

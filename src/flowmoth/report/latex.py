@@ -91,7 +91,7 @@ def _table(caption: str, label: str, columns: list[_Column], rows: list[int]) ->
     header, *body = (" & ".join(_cell(c, row) for c in columns) + r" \\" for row in rows)
     layout = "".join("r" if column.numeric else "l" for column in columns)
     lines = [r"\centering\small", rf"\caption{{{escaped(caption)}}}", rf"\label{{tab:{label}}}"]
-    lines += [rf"\begin{{tabular}}{{{layout}}}", r"\hline", header, r"\hline", *body]
+    lines += [r"\smallskip", rf"\begin{{tabular}}{{{layout}}}", r"\hline", header, r"\hline", *body]
     if any(FALLBACK in line for line in lines):
         lines.insert(0, FALLBACK_DEFINITION)
     return "\n".join(

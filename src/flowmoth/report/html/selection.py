@@ -48,7 +48,7 @@ def _headline(result: Result) -> list[tuple[str, str, str]]:
     key, name = words.score_key(result), words.score_name(result)
     chosen, best, everything = words.headline_methods(result)
     return [
-        (title, f"{method[key]:.1%}", f"{name} with {round(method['size'], 1):,g} features")
+        (title, f"{method[key]:.1%}", f"{name} with {method['size']:,.1f} features")
         for title, method in (
             ("Consensus, mean of the folds", chosen),
             (f"Best other: {best['method']}", best),

@@ -88,7 +88,7 @@ def warning_once(tally: Tally) -> Iterator[None]:
     by_place = {(each.filename, each.lineno): each for each in caught}
     for each in list(by_place.values())[:_MOST_WARNINGS]:
         first_line = str(each.message).strip().partition("\n")[0].rstrip(":")
-        tally.warn(f"{each.category.__name__} while fitting: {first_line}")
+        tally.warn(f"the classifier or a rival warns: {first_line}")
 
 
 def library_versions(estimators: Sequence[Any]) -> dict[str, str]:
