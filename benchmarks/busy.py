@@ -82,7 +82,7 @@ def run(rate: float, seconds: float) -> Outcome:
 
     judgement = judge_all(steps(), Setup(), tally)
     place = pl.coalesce(_place("source"), _place("target"))
-    hits = judgement.grouped.select("id", "family", place=place).drop_nulls().unique()
+    hits = judgement.evidence.select("id", "family", place.alias("place")).drop_nulls().unique()
     others = [one for one in judgement.incidents if one.id not in hits["id"]]
     false = [one for one in others if one.direction != "inbound"]
     return Outcome(

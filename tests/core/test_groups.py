@@ -6,7 +6,7 @@ from polars.testing import assert_frame_equal
 
 from flowmoth.core.addresses import Networks
 from flowmoth.core.cuts import bucket_of, cuts
-from flowmoth.core.groups import looked_up, merged_by, order_within
+from flowmoth.core.groups import looked_up, order_within
 
 rng = np.random.default_rng(0)
 ROWS = pl.DataFrame(
@@ -17,11 +17,6 @@ ROWS = pl.DataFrame(
         "start": rng.random(3000),
     }
 )
-
-
-def test_merging_equals_a_plain_group_by():
-    plain = ROWS.group_by("name", "port", maintain_order=True).agg(pl.sum("size"), pl.min("start"))
-    assert_frame_equal(merged_by(ROWS, ("name", "port"), size=np.add, start=np.minimum), plain)
 
 
 def test_looking_up_equals_a_plain_join():

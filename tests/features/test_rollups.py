@@ -73,23 +73,21 @@ def test_a_call_keeps_its_sizes_within_one_percent():
         )
 
 
-@pytest.mark.parametrize("most_rows", [60, 400, 10**6])
+@pytest.mark.parametrize("most_rows", [60, 400, 2000, 10**6])
 def test_any_cut_in_any_order_merges_to_the_same(traffic, most_rows):
     whole = comparable(rolled(traffic)["flows"])
     with RollupStore(most_rows=most_rows) as store:
         for piece in traffic.sample(fraction=1, shuffle=True, seed=1).iter_slices(333):
             store.add(rolled(piece))
-        by_source, by_hour = (
-            [part["flows"] for part in store.by_source()],
-            list(store.by_hour("flows")),
-        )
-        assert (len(by_source) > 3) == (most_rows < 10**6)
-        assert bool(store.losses) == (most_rows == 60)
-        folder = store.segments[0].path.parent
+        cut = store.parts()
+        by_source = list(cut.map_sources(lambda part: part["flows"]))
+        by_hour = list(cut.map_hours(iter))
+        assert (len(by_source) > 1, cut.in_memory) == (most_rows < 10**6, most_rows >= 2000)
+        assert bool(cut.losses) == (most_rows == 60)
     for parts, apart in ((by_source, ["source"]), (by_hour, ["hour", "target"])):
         assert_frame_equal(comparable(pl.concat(parts)), whole)
-        assert store.losses or sum(one.n_unique(apart) for one in parts) == whole.n_unique(apart)
-    assert not folder.exists()
+        assert cut.losses or sum(one.n_unique(apart) for one in parts) == whole.n_unique(apart)
+    assert not any(segment.path.exists() for segment in store.segments)
 
 
 def test_what_ended_long_ago_is_forgotten(traffic):
@@ -97,7 +95,7 @@ def test_what_ended_long_ago_is_forgotten(traffic):
         store.add(rolled(traffic))
         store.flush()
         store.forget(START + 7200)
-        (part,) = store.by_source()
+        (part,) = store.parts().map_sources(dict)
     kept = rolled(traffic)["flows"].filter(pl.col("end") >= START + 7200)
     assert 0 < kept.height == part["flows"].height
     assert part["flows"].schema == FLOWS.schema

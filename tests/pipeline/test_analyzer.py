@@ -60,7 +60,7 @@ def test_any_cut_and_order_gives_the_same_result_in_memory_or_on_disk(office, mo
         for begin, end in pairwise([0, 1, 900, 5000, 5001, rows.height]):
             parts.take(Events(conn=rows[begin:end]))
         parts.take(names)
-        assert store.is_one_part == (most_rows > 800)
+        assert store.parts().in_memory == (most_rows > 800)
         assert parts.judge().overview() == whole
 
 

@@ -23,7 +23,6 @@ from flowmoth.simulate.attacks import ATTACKS
 from flowmoth.simulate.network import START, simulate_connections, simulate_events
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek, write_zeek_folder
-from flowmoth.triage import folding
 from flowmoth.workflows.detect import stream_detections
 
 HOUR = 3600
@@ -109,7 +108,8 @@ def rolled_up(inputs, cluster=None):
     """The rollups and the tally, which show more than incidents do and take less time."""
 
     def rollups(analyzer):
-        (tables,) = RollupStore.by_source(analyzer.store)
+        held = list(RollupStore.parts(analyzer.store).map_sources(dict))
+        tables = {name: pl.concat(part[name] for part in held) for name in held[0]}
         flows = tables["flows"].with_columns(pl.col("calls").list.sort())
         found.extend([flows.sort(pl.exclude("calls")).rows(), tables["lookups"].height])
         raise StopIteration
@@ -216,15 +216,6 @@ def test_a_span_too_large_to_send_back_is_read_here(office, tmp_path, monkeypatc
     monkeypatch.setattr(judging, "MOST_CARRIED_BYTES", 0)
     assert rolled_up(tmp_path, cluster := Elsewhere()) == rolled_up(tmp_path)
     assert not cluster.given("read_span")
-
-
-@pytest.mark.usefixtures("small_parts")
-def test_findings_are_folded_alike(office, tmp_path, monkeypatch):
-    rotate(Events(conn=office.conn), tmp_path)
-    whole = detected(tmp_path)[0].incidents
-    monkeypatch.setattr(folding, "MOST_FINDINGS", 1500)
-    folded = detected(tmp_path)[0].incidents
-    assert detected(tmp_path, Elsewhere())[0].incidents == folded != whole
 
 
 def test_a_limit_that_a_worker_passes_makes_the_result_partial(office, tmp_path, monkeypatch):

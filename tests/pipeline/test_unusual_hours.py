@@ -108,7 +108,7 @@ def test_the_judgement_is_the_same_in_parts(baseline, tomorrow):
         watch = Analyzer(Setup(detector=baseline), Tally(), store)
         watch.take(replace(events, conn=events.conn.clear()))
         watch.take(Events(conn=events.conn))
-        assert not store.is_one_part
+        assert not store.parts().in_memory
         found = [one for one in watch.judge().incidents if one.family == "unusual"]
     (whole,) = unusual(incidents(events, HOME, baseline))
     assert [(one.id, one.reasons) for one in found] == [(whole.id, whole.reasons)]

@@ -149,16 +149,18 @@ def test_a_segment_may_lack_columns_that_were_added_later(state, monkeypatch):
     later = replace(tables.FLOWS, declared=replace(flows, sums=sums, key=key))
     monkeypatch.setitem(tables.ROLLUPS, "flows", later)
     with State(state) as opened:
-        rows = next(opened.store.by_source())["flows"]
+        rows = next(opened.store.parts().map_sources(dict))["flows"]
     assert rows["connections"].sum() == during(ROWS, 0, DAY).height
     assert set(rows.select("resets", "vlan").rows()) == {(0, None)}
 
 
 def test_retired_findings_stay_bounded_and_keep_their_totals(monkeypatch):
-    folds = [(room // 100, key) for room, key in retired._FOLDS[:2]]
-    monkeypatch.setattr(retired, "_FOLDS", (*folds, (100, retired._rarest_as_one(50))))
-    grouped, kept = judge(beacon(5), scan(100)).grouped, retired.Retired()
-    kept.retire(grouped, START + 9 * DAY)
+    monkeypatch.setattr(retired, "MOST_ROWS_BY_HOUR", 20)
+    monkeypatch.setattr(retired, "MOST_ROWS", 50)
+    judgement, kept = judge(beacon(5), scan(100)), retired.Retired()
+    kept.retire(judgement.grouped, judgement.evidence, START + 9 * DAY)
+    grouped = judgement.evidence.select(pl.all())
+    assert set(kept.rows.filter("thinned")["family"]) == {"port scan"}
     totals = pl.col("connections", "sent").sum(), pl.col("start").min(), pl.col("end").max()
     assert dict(kept.rows["family"].value_counts().rows()) == {"beacon": 6, "port scan": 50}
     assert (

@@ -1,9 +1,9 @@
-"""Findings: what rules, models and feeds all emit, and all that the grouper takes."""
+"""Verdicts and their evidence: what rules, models and feeds all give to triage."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import polars as pl
 
@@ -13,7 +13,9 @@ Direction = Literal["outbound", "inbound", "internal", "external"]
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 
 THRESHOLD = 0.5
-"""The confidence from which a finding belongs in an incident. Below it, it is a lead."""
+"""The confidence from which a verdict belongs in an incident. Below it, it is a lead."""
+WEAK = 0.3
+"""Every verdict from this confidence on is kept, since others may bear it out."""
 NOISE_SEVERITY = 0.3
 """What outsiders do is noise up to this severity."""
 
@@ -23,19 +25,22 @@ SAMPLE_FIELDS = (
 )
 TOTALS = ("connections", "failed", "refused", "sent", "received", "packets", "attacks", "normals")
 
-_COLUMNS: dict[str, Any] = {
+_VERDICT: dict[str, Any] = {
+    "subject": pl.UInt64,  # tells the verdict from all others
     "detection": pl.String,  # with `family`, the key of its `Behaviour`
     "family": pl.String,
-    "subject": pl.UInt64,  # shared by the findings of one verdict, such as a channel's hours
     "confidence": pl.Float64,  # from 0 to 1
     "unexplained": pl.Float64,  # the factor in it that the exclusions left
     "severity": pl.Float64,
     "measures": pl.String,  # as JSON, what the behaviour words its reasons from
     "likeness": pl.Float64,  # the measure by which nameless peers are joined
-    "support": pl.String,  # the other families that lifted it over the threshold
-    "raised_by": pl.String,  # once grouped, every detection that found it, one a line
-    "folded": pl.Boolean,  # whether its totals and times are those of many findings
-    "log": pl.String,  # whose records it counts: conn, dns, ssh or alert
+    "of_a_crowd": pl.Boolean,  # whether its evidence may come from many sources
+}
+VERDICT_SCHEMA = pl.Schema(_VERDICT)
+"""What one detection or model makes of one subject, such as a channel or a scan."""
+
+_EVIDENCE: dict[str, Any] = {
+    "log": pl.String,  # whose records it counts, such as conn or dns
     "hour": pl.Int32,
     "source": pl.String,
     "target": pl.String,
@@ -55,12 +60,24 @@ _COLUMNS: dict[str, Any] = {
     **dict.fromkeys(TOTALS, pl.Int64()),
     **{name: CONNECTION_SCHEMA[name] for name in SAMPLE_FIELDS},
 }
-FINDING_SCHEMA = pl.Schema(_COLUMNS)
-"""One finding: a verdict on what one source did to one target's port in one hour."""
+EVIDENCE_SCHEMA = pl.Schema(_EVIDENCE)
+"""One row of a rollup that a verdict rests on: what a source did to a target's port in an hour."""
+EVIDENCE_KEY = tuple(_EVIDENCE)[: tuple(_EVIDENCE).index("name")]
+"""Rows that agree in these count the same records of the input."""
 
-NO_FINDINGS = pl.DataFrame(schema=FINDING_SCHEMA)
-_DEFAULTS = {"log": "conn", "unexplained": 1.0, "longest": 0.0, "folded": False}
+_DEFAULTS = {"log": "conn", "unexplained": 1.0, "longest": 0.0, "of_a_crowd": False}
 _DEFAULTS |= dict.fromkeys(TOTALS, 0)
+
+
+class Verdicts(NamedTuple):
+    """The verdicts on one part of the rollups, and what they rest on."""
+
+    verdicts: pl.DataFrame
+    evidence: pl.DataFrame
+    links: pl.DataFrame
+    """Each verdict's `subject` with each `row` of the evidence that it rests on, and a hash of
+    the `records` that the row counts."""
+
 
 SCORE = (pl.col("confidence") * pl.col("severity")).round(4)
 IS_NOISE = (pl.col("severity") <= NOISE_SEVERITY) & pl.col("direction").is_in(
@@ -88,10 +105,10 @@ def direction_of(source_home: pl.Expr, target_home: pl.Expr) -> pl.Expr:
     return pl.lit(pl.Series(["external", "inbound", "outbound", "internal"])).gather(code)
 
 
-def as_findings(rows: pl.DataFrame) -> pl.DataFrame:
-    """The rows in `FINDING_SCHEMA`, with nothing for what their log does not have."""
+def in_schema(rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """The rows as verdicts or as evidence, with nothing for what they do not have."""
     columns = []
-    for name, dtype in FINDING_SCHEMA.items():
+    for name, dtype in schema.items():
         default = _DEFAULTS.get(name)
         if name not in rows:
             columns.append(pl.Series(name, [default], dtype).new_from_index(0, rows.height))

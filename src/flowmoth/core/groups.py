@@ -1,6 +1,5 @@
 """Grouping rows by a hash. Where most groups are tiny, NumPy is far quicker at it than Polars."""
 
-from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -50,13 +49,6 @@ def hash_of(*columns: str | pl.Expr) -> pl.Expr:
     """One number for each row's values. A struct's hash would first copy them all."""
     first, *others = ((pl.col(one) if isinstance(one, str) else one).hash() for one in columns)
     return reduce(lambda mixed, other: mixed * _MIXER + other, others, first)
-
-
-def merged_by(rows: pl.DataFrame, key: Sequence[str], **functions: np.ufunc) -> pl.DataFrame:
-    """The first row of each key, with these columns reduced over all of its rows."""
-    groups = Groups(rows.select(hash_of(*key)).to_series())
-    reduced = {name: groups.reduce(how, rows[name].to_numpy()) for name, how in functions.items()}
-    return rows[groups.firsts].with_columns(**reduced)
 
 
 def looked_up(rows: pl.DataFrame, table: pl.DataFrame, *key: str) -> pl.DataFrame:

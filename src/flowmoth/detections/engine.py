@@ -1,167 +1,191 @@
 """Running detections over the rollups: each table is built once, each detection scored alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import polars as pl
 
-from flowmoth.core.finding import FINDING_SCHEMA, NO_FINDINGS, SCORE, Behaviours, as_findings
-from flowmoth.core.groups import looked_up
-from flowmoth.core.memory import detached
-from flowmoth.core.parallel import frame_threads, map_threads
+from flowmoth.core.finding import (
+    EVIDENCE_KEY,
+    EVIDENCE_SCHEMA,
+    HOST,
+    SCORE,
+    VERDICT_SCHEMA,
+    WEAK,
+    Behaviours,
+    Verdicts,
+    in_schema,
+)
+from flowmoth.core.groups import hash_of
 from flowmoth.detections.detection import Detection
-from flowmoth.detections.measures import CONNECTIONS
 from flowmoth.features.names.feeds import Feeds
-from flowmoth.features.rollups.store import RollupStore
+from flowmoth.features.rollups.parts import Parts
 from flowmoth.features.rollups.tables import Rollups
 from flowmoth.features.subjects.catalog import TABLES
 from flowmoth.features.subjects.census import Census
 from flowmoth.features.subjects.part import Part
-from flowmoth.features.subjects.table import Subjects, subject_of
+from flowmoth.features.subjects.table import SUBJECT, CrowdTable, Table, subject_of
 
-WEAK = 0.3
-"""Every finding from this confidence on is kept, since others may bear it out."""
-_FEWEST_ROWS_FOR_THREADS = 20_000
-_MOST_THREADS = 3  # each holds a table of its own
-_FAINTEST = 0.002
-_FAINT_LEADS = 100
-_EXTERNAL = 0.9  # with neither end at home, it is less clear whose problem it is
 CONFIDENCE_DIGITS = 6
-_OF_EVIDENCE = {*FINDING_SCHEMA, "flow", "proxied", "source_home", "target_home"}
-_LONG_TEXTS = ("source", "target", "claimed", "query", "name", "peer", "uid", "service")
-"""Those that would keep a whole part's memory alive. Many findings soon go to a file."""
-_FEW_FINDINGS = 40_000
+_FAINTEST = 0.002
+_SCORES = ("confidence", "unexplained", "severity")
 
 
-def find(
-    store: RollupStore,
-    census: Census,
-    detections: Sequence[Detection],
-    behaviours: Behaviours,
-    feeds: Feeds | None = None,
-    most_leads: int = _FAINT_LEADS,
-    n_jobs: int | None = None,
-) -> Iterator[pl.DataFrame]:
-    """Each part's findings, with each detection's `most_leads` best faint ones."""
-    readers: defaultdict[str, list[Detection]] = defaultdict(list)
-    for detection in detections:
-        if detection.table != CONNECTIONS:
-            readers[detection.table].append(detection)
-    judge = _Judge(readers, census, behaviours, feeds, most_leads, store.is_one_part, n_jobs)
-    yield from store.map_sources(judge.sources)
-    if not judge.whole:
-        yield from store.map_hours(judge.hours, "flows")
+class Scored(NamedTuple):
+    """One detection's verdicts, and the evidence of each `subject` as a table gives it."""
+
+    verdicts: pl.DataFrame
+    evidence: pl.DataFrame
+
+
+class _Crowds(NamedTuple):
+    """The verdicts on crowds, whose evidence is still to be found among each part's sources."""
+
+    detection: Detection
+    verdicts: pl.DataFrame
+    subjects: pl.DataFrame
 
 
 @dataclass(frozen=True)
-class _Judge:
-    """Gives the findings in parts of the rollups. It may travel to another machine."""
+class Engine:
+    """Gives the verdicts on parts of the rollups. It may travel to another machine."""
 
-    readers: dict[str, list[Detection]]
     census: Census
+    detections: Sequence[Detection]
     behaviours: Behaviours
     feeds: Feeds | None
     most_leads: int
-    whole: bool
-    """Whether one part holds everything, and so serves the tables that go by the hour too."""
-    n_jobs: int | None
+    """Of each detection's verdicts in a part, so many are kept however faint they are."""
+    baseline: Callable[[Part, Verdicts], Iterable[Scored]] | None = None
+    """Judges what the detections leave unnamed."""
+    _crowds: Sequence[_Crowds] = field(default=(), repr=False)
 
-    def sources(self, rollups: Rollups) -> pl.DataFrame:
-        part = Part(rollups, self.census, self.feeds)
-        tables = [name for name in self.readers if self.whole or not TABLES[name].by_hour]
-        return _lowered([*self._in(part, tables), _flagged(part, self.behaviours)])
+    def verdicts(self, parts: Parts) -> Iterator[Verdicts]:
+        """Crowds are judged first, so that all the verdicts on a record meet in its own part."""
+        found: defaultdict[str, list[_Crowds]] = defaultdict(list)
+        for crowds in parts.map_hours(self._in_hours):
+            found[crowds.detection.name].append(crowds)
+        joined = [
+            _Crowds(
+                own[0].detection,
+                pl.concat(one.verdicts for one in own),
+                # A huge target's hour is judged in pieces.
+                pl.concat(one.subjects for one in own).unique("subject", keep="first"),
+            )
+            for own in found.values()
+        ]
+        return parts.map_sources(replace(self, _crowds=joined)._in_sources)
 
-    def hours(self, parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    def _in_hours(self, parts: Iterable[pl.DataFrame]) -> Iterator[_Crowds]:
         earlier: dict[str, pl.DataFrame] = {}
-        tables = [name for name in self.readers if TABLES[name].by_hour]
         for flows in parts:
-            yield _lowered(self._in(Part({"flows": flows}, self.census, earlier=earlier), tables))
+            part = Part({"flows": flows}, self.census, earlier=earlier)
+            for table, detections in self._readers().items():
+                if isinstance(table, CrowdTable) and (subjects := table.build(part)) is not None:
+                    for one in detections if subjects.height else ():
+                        if (verdicts := self._score(one, subjects)).height:
+                            judged = subjects.join(verdicts, "subject", "semi")
+                            yield _Crowds(one, verdicts.with_columns(of_a_crowd=True), judged)
 
-    def _in(self, part: Part, tables: list[str]) -> list[pl.DataFrame]:
-        def findings(name: str) -> list[pl.DataFrame]:
-            if not (subjects := TABLES[name].build(part)):
-                return []
-            return [_findings(one, subjects, part, self.most_leads) for one in self.readers[name]]
+    def _in_sources(self, rollups: Rollups) -> Verdicts:
+        part = Part(rollups, self.census, self.feeds)
+        found = [self._flagged(part)] if part.rollup("alerts").height else []
+        for table, detections in self._readers().items():
+            if isinstance(table, Table) and (subjects := table.build(part)):
+                for one in detections:
+                    verdicts = self._score(one, subjects.measures)
+                    found.append(_of_detection(one, verdicts, subjects.evidence, part))
+        for one, verdicts, crowds in self._crowds:
+            table = TABLES[one.table]
+            assert isinstance(table, CrowdTable)
+            flows = part.flows.filter(pl.col("target").is_in(crowds["target"].implode()))
+            found.append(_of_detection(one, verdicts, table.evidence(flows, crowds), part))
+        if self.baseline is not None:
+            found += self.baseline(part, _linked(found, part))
+        return _linked(found, part)
 
-        is_large = sum(map(len, part.rollups.values())) >= _FEWEST_ROWS_FOR_THREADS
-        threads = min(frame_threads(self.n_jobs), _MOST_THREADS) if is_large else 1
-        return list(chain.from_iterable(map_threads(findings, tables, threads)))
+    def _readers(self) -> dict[Table | CrowdTable, list[Detection]]:
+        readers = defaultdict(list)
+        for detection in self.detections:
+            if detection.table in TABLES:
+                readers[TABLES[detection.table]].append(detection)
+        return readers
 
-
-def _lowered(found: list[pl.DataFrame]) -> pl.DataFrame:
-    factor = pl.when(direction="external").then(_EXTERNAL).otherwise(1)
-    rows = pl.concat([NO_FINDINGS, *filter(len, found)])
-    return rows.with_columns(pl.col("severity") * factor)
-
-
-def _findings(
-    detection: Detection, subjects: Subjects, part: Part, most_leads: int
-) -> pl.DataFrame:
-    table = TABLES[detection.table]
-    measures = subjects.measures.select(measure.name for measure in table.measures)
-    scores = detection.score(measures)
-    verdicts = (
-        measures.hstack(scores)
-        .with_columns(subjects.measures["subject"])
-        .filter(pl.col("confidence") >= _FAINTEST)
-        .sort(SCORE, "subject", descending=True)
-        .filter((pl.col("confidence") >= WEAK) | (pl.int_range(pl.len()) < most_leads))
-        .select(
-            "subject",
-            "confidence",
-            "unexplained",
-            "severity",
-            likeness=detection.behaviour.join_nameless or pl.lit(None),
-            measures=pl.struct(
-                pl.exclude("subject", "confidence", "unexplained", "severity")
-            ).struct.json_encode(),
+    def _score(self, detection: Detection, subjects: pl.DataFrame) -> pl.DataFrame:
+        measures = subjects.select(measure.name for measure in TABLES[detection.table].measures)
+        return (
+            measures.hstack(detection.score(measures))
+            .with_columns(subjects["subject"])
+            .filter(pl.col("confidence") >= _FAINTEST)
+            .sort(SCORE, "subject", descending=True)
+            .filter((pl.col("confidence") >= WEAK) | (pl.int_range(pl.len()) < self.most_leads))
+            .select(
+                "subject",
+                *_SCORES,
+                detection=pl.lit(detection.name),
+                family=pl.lit(detection.behaviour.family),
+                likeness=detection.behaviour.join_nameless or pl.lit(None),
+                measures=pl.struct(pl.exclude("subject", *_SCORES)).struct.json_encode(),
+            )
         )
-    )
-    if verdicts.is_empty():
-        return NO_FINDINGS
-    rows = _as_evidence(subjects.evidence)
-    rows = rows.filter(pl.col("subject").is_in(verdicts["subject"].implode()))
-    if "flow" in rows:
-        rows = _as_evidence(part.flows)[rows["flow"]].with_columns(rows["subject"])
-    if rows.height and "peer" not in rows:
-        rows = part.named(rows, by_anyones_answers=table.by_hour)
-    if rows.height < _FEW_FINDINGS:
-        rows = rows.with_columns(detached(rows.select(one for one in _LONG_TEXTS if one in rows)))
-    return as_findings(
-        rows.with_columns(
-            *looked_up(rows, verdicts, "subject"),
-            pl.col("subject").hash() ^ pl.lit(detection.name).hash(),
-            detection=pl.lit(detection.name),
-            family=pl.lit(detection.behaviour.family),
+
+    def _flagged(self, part: Part) -> Scored:
+        """The verdicts on what was judged a connection at a time."""
+        severities = pl.DataFrame(
+            [(*key, one.severity, one.inbound_severity) for key, one in self.behaviours.items()],
+            {"detection": str, "family": str, "severity": float, "inbound": float},
+            orient="row",
         )
-    )
-
-
-def _as_evidence(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.select(name for name in rows.columns if name in _OF_EVIDENCE)
-
-
-def _flagged(part: Part, behaviours: Behaviours) -> pl.DataFrame:
-    """The findings of what was judged a connection at a time."""
-    if part.rollup("alerts").is_empty():
-        return NO_FINDINGS
-    severities = pl.DataFrame(
-        [(*key, one.severity, one.inbound_severity) for key, one in behaviours.items()],
-        {
-            "detection": pl.String,
-            "family": pl.String,
-            "severity": pl.Float64,
-            "inbound": pl.Float64,
-        },
-        orient="row",
-    )
-    rows = part.rollup("alerts").join(severities, ["detection", "family"])
-    if rows.height:
+        rows = part.rollup("alerts").join(severities, ["detection", "family"])
+        # In a flood most alerts keep no features, and those that score alike are one verdict.
+        alone = hash_of("source", "target", "port")
+        which = pl.when(pl.col("telling").is_null()).then(hash_of(HOST, "confidence"))
         rows = part.named(part.located(rows)).with_columns(
-            subject_of("detection", "family", "source", "target", "port", "hour"),
+            subject_of("detection", "family", "direction", "hour", which.otherwise(alone)),
             severity=pl.when(direction="inbound").then("inbound").otherwise("severity"),
             measures=pl.col("telling").str.slice(CONFIDENCE_DIGITS),
+            of_a_crowd=True,
         )
-    return as_findings(rows)
+        return Scored(rows.sort("confidence", "measures").unique("subject", keep="last"), rows)
+
+
+def _of_detection(
+    detection: Detection, verdicts: pl.DataFrame, evidence: pl.DataFrame, part: Part
+) -> Scored:
+    """Several detections may read one table, and each gives its subjects numbers of its own."""
+    if "peer" not in evidence and "flow" in evidence and not evidence["flow"].has_nulls():
+        evidence = evidence.select("subject", "flow")
+    evidence = evidence.filter(SUBJECT.is_in(verdicts["subject"].implode()))
+    if evidence.height and evidence.width > 2 and "peer" not in evidence:
+        evidence = part.named(evidence)
+    verdicts = verdicts.filter(SUBJECT.is_in(evidence["subject"].unique().implode()))
+    own = SUBJECT.hash() ^ pl.lit(detection.name).hash()
+    return Scored(verdicts.with_columns(own), evidence.with_columns(own))
+
+
+def _linked(found: Sequence[Scored], part: Part) -> Verdicts:
+    """A flow that many verdicts rest on, as a scanner's probe, is listed once."""
+    found = [one for one in found if one.evidence.height]
+    by_place = [one.evidence for one in found if one.evidence.width == 2]
+    subjects = [pl.Series("subject", dtype=pl.UInt64)]
+    rows, frames = [pl.Series("row", dtype=pl.UInt32)], [pl.DataFrame(schema=EVIDENCE_SCHEMA)]
+    if by_place:
+        places = pl.concat(by_place)
+        used = pl.repeat(False, part.flows.height, eager=True).scatter(places["flow"], True)
+        frames.append(in_schema(part.named_flows, EVIDENCE_SCHEMA).filter(used))
+        subjects.append(places["subject"])
+        rows.append(used.cum_sum().gather(places["flow"]) - 1)
+    for _, own in (one for one in found if one.evidence.width > 2):
+        subjects.append(own["subject"])
+        rows.append(pl.int_range(own.height, dtype=pl.UInt32, eager=True) + sum(map(len, frames)))
+        frames.append(in_schema(own, EVIDENCE_SCHEMA))
+    evidence = pl.concat(frames, rechunk=True)
+    links = pl.DataFrame({"subject": pl.concat(subjects), "row": pl.concat(rows)}).rechunk()
+    keys = evidence.select(key=hash_of(*EVIDENCE_KEY), is_alert=pl.col("log") == "alert")
+    # Each of a sensor's signatures has alerts of its own.
+    records = pl.when("is_alert").then(pl.col("key") ^ SUBJECT).otherwise("key")
+    links = links.hstack(keys[links["row"]]).select("subject", "row", records=records)
+    verdicts = (in_schema(one.verdicts, VERDICT_SCHEMA) for one in found)
+    return Verdicts(pl.concat([pl.DataFrame(schema=VERDICT_SCHEMA), *verdicts]), evidence, links)

@@ -6,7 +6,7 @@ from typing import Any
 from flowmoth.core.units import amount_text
 from flowmoth.features.connection import PORT_ROLES
 from flowmoth.features.subjects.catalog import TABLES
-from flowmoth.features.subjects.table import Measure
+from flowmoth.features.subjects.measure import Measure
 from flowmoth.fuzzy.inputs import CategoryInput, Input, NumberInput
 
 CONNECTIONS = "connections"

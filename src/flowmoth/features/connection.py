@@ -88,6 +88,8 @@ PORT_ROLES = (
         "none",
     ),
 )
+UNAIMED_ROLES = ("broadcast", "notice", "none", "reply", "traceroute")
+"""Announcements, errors and the answers that a sensor took for calls were aimed at nobody."""
 
 
 def port_role(to_many: pl.Expr, same_network: pl.Expr) -> pl.Expr:
@@ -126,23 +128,23 @@ def port_role(to_many: pl.Expr, same_network: pl.Expr) -> pl.Expr:
     )
 
 
+def is_probe(in_vain: pl.Expr, role: pl.Expr, sent: pl.Expr, most_bytes: int = 300) -> pl.Expr:
+    """Whether it was a small request that came to nothing, where an answer was to be expected."""
+    return in_vain & ~role.is_in(UNAIMED_ROLES) & (sent <= most_bytes)
+
+
+def is_stray(probe: pl.Expr, role: pl.Expr) -> pl.Expr:
+    """Whether it was a probe of a port on which a busy server's clients do not fail every day."""
+    return probe & ~role.is_in(["web", "mail", "housekeeping", "one way", "peer to peer"])
+
+
 PORT_ROLE = port_role(_TO_MANY, SAME_NETWORK)
 
-# The expressions below read the columns `port_role` and `failed`.
+# The expressions below are for the window features, and read the columns `port_role` and `failed`.
 _ROLE, _FAILED = pl.col("port_role"), pl.col("failed").cast(pl.Boolean)
-_MOST_PROBE_BYTES = 500
 
 EMPTY = is_empty(_FAILED, _ROLE == "web")
-
-PROBE = (
-    _FAILED
-    & ~_ROLE.is_in(["broadcast", "notice", "none", "reply", "traceroute"])
-    & (_SENT.fill_null(0) <= _MOST_PROBE_BYTES)
-)
-"""Whether it was a small request that failed, where an answer was to be expected."""
-
-STRAY = PROBE & ~_ROLE.is_in(["web", "mail", "housekeeping", "one way", "peer to peer"])
-"""Whether it was a probe of a port on which a busy server's own clients do not fail every day."""
-
+PROBE = is_probe(_FAILED, _ROLE, _SENT.fill_null(0), 500)  # stored models were trained on this size
+STRAY = is_stray(PROBE, _ROLE)
 LOST_PEER = PROBE & _ROLE.is_in(["other", "ephemeral", "peer to peer"])
 """Whether it failed as calls to departed peers do, of which a file sharer makes many."""

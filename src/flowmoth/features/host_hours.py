@@ -6,6 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from flowmoth.core.site import Site
+from flowmoth.features.connection import UNAIMED_ROLES
 from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.features.subjects.part import Part
 from flowmoth.features.subjects.peers import PROXY_PORTS
@@ -13,8 +14,7 @@ from flowmoth.features.subjects.peers import PROXY_PORTS
 HOST_HOUR = ("source", "hour")
 
 _ROLE, _TARGET, _PORT = pl.col("role"), pl.col("target"), pl.col("port")
-# Announcements, errors and the answers that a sensor took for calls were aimed at nobody.
-_AIMED = ~_ROLE.is_in(["broadcast", "notice", "reply", "traceroute", "none"])
+_AIMED = ~_ROLE.is_in(UNAIMED_ROLES)
 _INSIDE, _OUTSIDE = pl.col("inside") & ~pl.col("broadcast"), ~pl.col("inside")
 _ACKNOWLEDGEMENTS = 0.05
 """The share of a download that flows back, where a source counts headers or QUIC is used."""
@@ -108,7 +108,7 @@ _LOOKUP = (*HOST_HOUR, "target", "query")
 
 
 def activity(part: Part, home: Site, named: pl.DataFrame) -> Activity:
-    """What home hosts did, without the rows that the `named` findings rest on.
+    """What home hosts did, without the rows that the `named` evidence holds.
 
     `home` is the baseline's, so that a host's hours are measured as its past was. A host that only
     the part's own site calls home is measured by that site.

@@ -7,10 +7,10 @@ import numpy as np
 
 from flowmoth.core.parallel import map_threads
 from flowmoth.fuzzy.examples import Examples
-from flowmoth.fuzzy.kernels import Terms
 from flowmoth.fuzzy.packing import significant
 from flowmoth.fuzzy.parameters import Knobs
 from flowmoth.fuzzy.rulebase import RuleBase, softmax
+from flowmoth.fuzzy.terms import Terms
 
 Question = tuple[float, np.ndarray]
 """A weight, and the group of each class: a rule is right if its class is in the row's group."""

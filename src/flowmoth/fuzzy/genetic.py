@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from flowmoth.errors import FlowmothError, ModelError
 from flowmoth.fuzzy.examples import Examples
-from flowmoth.fuzzy.kernels import TRIANGLE, Terms
 from flowmoth.fuzzy.ridge import with_coefficients
 from flowmoth.fuzzy.rulebase import RuleBase
+from flowmoth.fuzzy.sets import TRIANGLE
+from flowmoth.fuzzy.terms import Terms
 
 
 @dataclass(frozen=True)

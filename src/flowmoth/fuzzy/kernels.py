@@ -5,15 +5,11 @@ Strengths are kept as logarithms: far from every rule they would all underflow t
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from flowmoth.core.jit import kernel
-from flowmoth.fuzzy.sets import MIN_CLOSENESS, OFFSET
-
-TRIANGLE, AT_LEAST, AT_MOST, MEMBER = range(4)
-"""The kinds of term. The column of a MEMBER term holds 1 where the category matches, else 0."""
+from flowmoth.fuzzy.sets import AT_LEAST, MEMBER, MIN_CLOSENESS, OFFSET, TRIANGLE
 
 _BLOCK = 512
 _LN2 = math.log(2)
@@ -21,57 +17,6 @@ _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
 _ATANH_SERIES = tuple(2 / power for power in range(15, 0, -2))
 _ROUNDER = 1.5 * 2**52
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
-
-
-@dataclass(frozen=True)
-class Terms:
-    """All the conditions of a rule base on the unit scale, one entry a condition."""
-
-    n_rules: int
-    rule: np.ndarray
-    column: np.ndarray
-    kind: np.ndarray
-    vertices: np.ndarray
-    """(terms, 3). A bound fills all three."""
-    sharpness: np.ndarray
-    """For a MEMBER term, minus the logarithm of the degree of a mismatch."""
-    log_if_missing: np.ndarray
-    product: bool
-    """Whether a rule multiplies its degrees; if not, it takes the least."""
-
-    def log_firing(self, columns: np.ndarray) -> np.ndarray:
-        """(rules, rows) from unit-scale (columns, rows), in which NaN is a missing value."""
-        out = np.zeros((self.n_rules, columns.shape[1]))
-        _fire(*self._arguments(columns), out)
-        return out
-
-    def gradient(
-        self, columns: np.ndarray, log_firing: np.ndarray, pull: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Carry `pull`, a loss's derivative by `log_firing`, back to vertices and log sharpness.
-
-        The derivative by a bound is in the first of its three places.
-        """
-        if not log_firing.shape == pull.shape == (self.n_rules, columns.shape[1]):
-            raise ValueError("the firing strengths are not those of these rules and rows")
-        out = np.zeros((len(self.rule), 4))
-        _pull_back(*self._arguments(columns), _floats(log_firing), _floats(pull), out)
-        return out[:, :3], out[:, 3]
-
-    def _arguments(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
-        """The kernels check no index, so every one that they use is checked here."""
-        places = np.column_stack([self.rule, self.column, self.kind]).astype(np.int64)
-        if ((places < 0) | (places >= (self.n_rules, len(columns), MEMBER + 1))).any():
-            raise ValueError("a term points outside the rules or the columns")
-        shapes = np.empty((len(places), 5))
-        shapes[:, :3] = self.vertices
-        shapes[:, 3] = self.sharpness
-        shapes[:, 4] = self.log_if_missing
-        return _floats(columns), places, shapes, bool(self.product)
-
-
-def _floats(array: np.ndarray) -> np.ndarray:
-    return np.require(array, np.float64, ["C", "W"])
 
 
 # A call to the C library's exp or log keeps a loop from being vectorised, and these two are most
@@ -129,7 +74,7 @@ def _log_degrees(values: np.ndarray, kind: int, shape: np.ndarray, out: np.ndarr
 
 
 @kernel()
-def _fire(
+def fire(
     columns: np.ndarray, places: np.ndarray, shapes: np.ndarray, product: bool, out: np.ndarray
 ) -> None:
     degrees = np.empty(_BLOCK)
@@ -191,7 +136,7 @@ def _add_gradient(
 
 
 @kernel()
-def _pull_back(
+def pull_back(
     columns: np.ndarray,
     places: np.ndarray,
     shapes: np.ndarray,

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from flowmoth.fuzzy.inputs import Input
-from flowmoth.fuzzy.kernels import AT_LEAST, AT_MOST, MEMBER, TRIANGLE, Terms
 from flowmoth.fuzzy.rules import MAX_SHARPNESS, About, Condition, OneOf, Rule
-from flowmoth.fuzzy.sets import OFFSET
+from flowmoth.fuzzy.sets import AT_LEAST, AT_MOST, MEMBER, OFFSET, TRIANGLE
+from flowmoth.fuzzy.terms import Terms
 
 _ROUNDING = 0.03
 """Rounding a tuned value changes its condition's degree by about this share at most."""

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from flowmoth.fuzzy.kernels import MEMBER, TRIANGLE, Terms
 from flowmoth.fuzzy.rules import MAX_SHARPNESS
+from flowmoth.fuzzy.sets import MEMBER, TRIANGLE
+from flowmoth.fuzzy.terms import Terms
 
 _SOFTEST, _SHARPEST = 0.5, 3000.0
 _MISMATCH_LIMITS = (0.05, 30.0)

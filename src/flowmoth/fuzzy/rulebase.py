@@ -100,7 +100,7 @@ class RuleBase:
 
     def strengths(self, rows: Any, n_jobs: int | None = None) -> np.ndarray:
         """(rows, rules): how far each rule's conditions hold, from 0 to 1, before its weight."""
-        return self._map(rows, n_jobs, lambda _, log_firing: np.exp(log_firing))
+        return self._map(rows, n_jobs, lambda _, log_firing: np.exp(log_firing), compiled=False)
 
     def shares(self, rows: Any, n_jobs: int | None = None) -> np.ndarray:
         """(rows, rules): each rule's share of the weighted firing."""
@@ -165,14 +165,19 @@ class RuleBase:
         return np.array([[p.constant, *(p.slopes.get(n, 0.0) for n in names)] for p in planes])
 
     def _map(
-        self, rows: Any, n_jobs: int | None, finish: Callable[[np.ndarray, np.ndarray], np.ndarray]
+        self,
+        rows: Any,
+        n_jobs: int | None,
+        finish: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        compiled: bool = True,
     ) -> np.ndarray:
         values, packing = read_values(self.inputs, rows), self.packing
         size = min(_CHUNK_ROWS, _CHUNK_CELLS // max(len(self.rules), packing.n_columns))
+        log_firing = packing.terms.log_firing if compiled else packing.terms.plain_log_firing
 
         def answer(start: int) -> np.ndarray:
             part = values[:, start : start + size]
-            return finish(part, packing.terms.log_firing(packing.columns(part))).T
+            return finish(part, log_firing(packing.columns(part))).T
 
         starts = range(0, max(values.shape[1], 1), size)
         return np.concatenate(list(map_threads(answer, starts, n_jobs)))

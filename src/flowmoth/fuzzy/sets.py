@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike
 
 DEFAULT_SHARPNESS = 20.0
 """The paper's s. The distance factor is one half at a distance of `OFFSET / s`."""
+TRIANGLE, AT_LEAST, AT_MOST, MEMBER = range(4)
+"""The kinds of term. The column of a MEMBER term holds 1 where the category matches, else 0."""
+
 OFFSET = 5.0
 """Puts the distance factor at 0.9933 for sets that coincide."""
 MIN_CLOSENESS = 1e-3

@@ -123,5 +123,5 @@ def channel_tables(source: Inputs, setup: Setup, tally: Tally) -> Iterator[pl.Da
         analyzer = Analyzer(Setup(setup.site), tally, store)
         for events in source.events():
             analyzer.take(events)
-        if census := take_census(store, setup.site):
-            yield from (all_channels(Part(rollups, census)) for rollups in store.by_source())
+        if census := take_census(parts := store.parts(), setup.site):
+            yield from parts.map_sources(lambda rollups: all_channels(Part(rollups, census)))

@@ -20,7 +20,6 @@ from flowmoth.pipeline.budget import (
     shortfall,
     threshold_within,
 )
-from flowmoth.pipeline.unusual_hours import named_among
 
 _MOST_PORTS_OF_A_HOST = 128
 _LONGEST_GAP = 12
@@ -47,10 +46,10 @@ def read_hours(
     usual: UsualHours | None,
     store: RollupStore,
     census: Census,
-    findings: pl.DataFrame,
+    named: pl.DataFrame,
     days: float,
 ) -> HeldHours:
-    """The hours, without what labels or findings call attacks, measured for `usual` if given.
+    """The hours, without labelled attacks or the `named` evidence, measured for `usual` if given.
 
     Else a port is new in an hour if the host called it only in the time held out with that hour.
     """
@@ -62,8 +61,8 @@ def read_hours(
     site = census.site
     if usual is not None:
         is_new, names, site = usual.is_new_port(), list(usual.scales), usual.site
-    hours, ports, named = [], [], named_among(findings)
-    for rollups in store.by_source():
+    hours, ports = [], []
+    for rollups in store.parts().map_sources(dict):
         flows = rollups["flows"].filter(attacks=0)
         active = activity(Part(rollups | {"flows": flows}, census), site, named)
         hours.append(active.with_new_ports(is_new).hours(names))

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from flowmoth.core.events import Events
+from flowmoth.core.finding import EVIDENCE_KEY
 from flowmoth.core.memory import detached
 from flowmoth.core.schema import Batch
 from flowmoth.core.site import Site
@@ -53,17 +54,17 @@ def hold_traffic(
             families = pl.lit(None, pl.String) if batch.families is None else batch.families
             analyzer.take(events.with_logs(conn=events.conn.with_columns(family=families)))
             sample.see(batch)
-        census = take_census(store, site)
+        census = take_census(store.parts(), site)
         if census is None or not sample.rows_read:
             raise InputError("the input has no connections to learn from")
-        judgement = analyzer.judge()
-        named = judgement.grouped.filter(log="conn")
+        evidence = analyzer.judge().evidence.select(*EVIDENCE_KEY, "connections")
+        named = evidence.filter(log="conn")
         count = int(named["connections"].sum())
         tally.add("skipped", "connections that the detections name", count)
         held = sample.held(census.site, without=named)
         if read_hours is None:
             return held, None
-        return held, read_hours(store, census, judgement.findings, sample.seconds_read / DAY)
+        return held, read_hours(store, census, evidence, sample.seconds_read / DAY)
 
 
 class ConnectionSample:
@@ -97,7 +98,7 @@ class ConnectionSample:
             self._parts = list(map(self._thinned, self._parts))
 
     def held(self, site: Site, without: pl.DataFrame | None = None) -> HeldTraffic:
-        """Those that are neither labelled as attacks nor in the findings `without`."""
+        """Those that are neither labelled as attacks nor in the evidence `without`."""
         if not self._parts:
             raise InputError("the input has no connections to learn from")
         rows = pl.concat(self._parts)

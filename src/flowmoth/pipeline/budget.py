@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from flowmoth.core.events import END_TIME
-from flowmoth.core.finding import as_findings, direction_of
+from flowmoth.core.finding import direction_of
 from flowmoth.core.site import Site
 from flowmoth.pipeline.model_behaviours import unusual_behaviour
 from flowmoth.triage.grouper import group
@@ -68,9 +68,10 @@ def _peaks(connections: pl.DataFrame, scores: np.ndarray, site: Site) -> pl.Data
     return peaks.with_columns(
         detection=pl.lit(_UNUSUAL.name),
         family=pl.lit(_UNUSUAL.family),
-        subject=0,  # one verdict, or those on the same pair would be rivals
-        confidence=1.0,
-        severity=1.0,
+        noise=False,
+        nameless=False,
+        sources=pl.concat_list("source"),
+        **dict.fromkeys(("peer", "subnet", "likeness"), pl.lit(None, pl.Float64)),
         start="ts",
         direction=direction_of(*homes),
     )
@@ -85,7 +86,7 @@ def _most_peaks_within(peaks: pl.DataFrame, allowed: int, idle: float) -> int:
 
     def incidents(count: int) -> int:
         behaviours = {(_UNUSUAL.name, _UNUSUAL.family): replace(_UNUSUAL, idle=idle)}
-        return group(as_findings(peaks[:count]), behaviours)["incident"].n_unique()
+        return group(peaks[:count], behaviours)["id"].n_unique()
 
     most = min(max(int(peaks.height * _MOST_ALERTING), FEWEST_INCIDENTS), peaks.height - 1)
     within = min(allowed, most)

@@ -37,4 +37,4 @@ def incident_metrics(
                 on_scored(batch, verdicts)
             scoreboard.see(events.conn)
             analyzer.take(events, (batch.features, verdicts))
-        return scoreboard.figures(analyzer.judge().grouped)
+        return scoreboard.figures(analyzer.judge().evidence)

@@ -3,6 +3,7 @@
 import polars as pl
 
 from flowmoth.core.events import Events
+from flowmoth.core.finding import EVIDENCE_KEY
 from flowmoth.errors import InputError
 from flowmoth.features.rollups.records import FLOW_KINDS, RECORD_KEY
 from flowmoth.pipeline.judgement import Judgement
@@ -20,13 +21,13 @@ class IncidentRecords:
     """An incident holds whole rows of the rollups, so their keys find each record it counts."""
 
     def __init__(self, judgement: Judgement, incident: str) -> None:
-        self._findings = judgement.grouped.filter(id=incident.strip().lower())
-        if self._findings.is_empty():
+        findings = judgement.grouped.filter(id=incident.strip().lower())
+        if findings.is_empty():
             raise InputError(
                 f"these inputs have no incident {incident!r}: give the inputs and the options with "
                 "which `detect` found it"
             )
-        self.is_whole = not self._findings["folded"].any()
+        self._evidence = judgement.findings.evidence(findings).select(*EVIDENCE_KEY)
         self.uids = pl.Series(dtype=pl.String)
         """Of the connections that the records so far belong to."""
 
@@ -42,12 +43,12 @@ class IncidentRecords:
 
     def records(self, log: str, records: pl.DataFrame) -> pl.DataFrame:
         """Those of another log that it counts, or else those of its connections."""
-        if (self._findings["log"] == log).any():
+        if (self._evidence["log"] == log).any():
             return records.filter(self.holds(log, records))
         return records.filter(pl.col("uid").is_in(self.uids.implode()))
 
     def holds(self, log: str, records: pl.DataFrame) -> pl.Series:
-        wanted = self._findings.filter(log=log).select(_KEYS[log]).unique().with_columns(held=True)
+        wanted = self._evidence.filter(log=log).select(_KEYS[log]).unique().with_columns(held=True)
         keys = records.with_columns(**RECORD_KEY).select(_KEYS[log])
         joined = keys.join(wanted, _KEYS[log], "left", nulls_equal=True, maintain_order="left")
         return joined["held"].is_not_null()

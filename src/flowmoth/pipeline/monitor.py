@@ -12,7 +12,8 @@ import polars as pl
 from flowmoth.core.events import Events, record_times
 from flowmoth.core.tally import Tally
 from flowmoth.features.names.claims import CLAIM_SCHEMA
-from flowmoth.features.rollups.store import RollupStore, Segment
+from flowmoth.features.rollups.parts import Segment
+from flowmoth.features.rollups.store import RollupStore
 from flowmoth.io.ordering.present import Present
 from flowmoth.pipeline.analyzer import NAMES_ALONE, Analyzer
 from flowmoth.pipeline.judgement import Judgement
@@ -24,6 +25,7 @@ from flowmoth.state.folder import Frames, Records, State
 from flowmoth.state.horizon import DAY, horizon
 from flowmoth.state.listing import stored_period, stored_progress
 from flowmoth.state.retired import Retired
+from flowmoth.triage.evidence import Evidence
 from flowmoth.triage.incident import Incident
 from flowmoth.triage.ledger import Entry, Ledger
 from flowmoth.triage.overview import Overview
@@ -117,8 +119,8 @@ class Monitor:
             store = self._store_of([one for one in self._segments() if one.end >= since])
             store.forget(since)
         self.dismissals_changed()
-        grouped = self._dismissals.applied(self._judged(store).grouped)
-        found = summarise(grouped, self._setup.behaviours)
+        judgement = self._judged(store)
+        found = self._incidents(judgement.grouped, judgement.evidence)
         self.events += self.ledger.announce([one for one in found if one.start >= new_since])
 
     def finish(self, *, growth_is_news: bool = False) -> None:
@@ -133,8 +135,11 @@ class Monitor:
     ) -> None:
         """Enter a full judgement in the ledger, and prune the traffic that it no longer needs."""
         self.dismissals_changed()
-        grouped = self._without_artefacts(self._retired.joined(judgement.grouped), snapshot)
-        found = summarise(self._dismissals.applied(grouped), self._setup.behaviours)
+        known = (entry.incident for entry in self.ledger.entries.values())
+        grouped = self._retired.with_old_ids(judgement.grouped, known)
+        grouped = self._without_artefacts(grouped, snapshot)
+        evidence = self._retired.added_to(judgement.findings.evidence(grouped))
+        found = self._incidents(grouped, evidence)
         if len(found) >= MAX_INCIDENTS:
             self._tally.lose(
                 f"there are over {MAX_INCIDENTS:,} incidents, and the lowest are left out"
@@ -149,7 +154,7 @@ class Monitor:
             times = (*self.progress.period, *judgement.period)
             self.progress = replace(self.progress, period=(min(times), max(times)))
         with writing(self.state.folder):
-            self._prune(snapshot, grouped)
+            self._prune(snapshot, grouped, evidence)
             compact(self.state.store)
 
     def commit(self, records: Records, frames: Frames) -> None:
@@ -183,18 +188,21 @@ class Monitor:
     def _judged(self, store: RollupStore) -> Judgement:
         return Analyzer(self._setup, self._tally, store).judge(last=False)
 
+    def _incidents(self, grouped: pl.DataFrame, evidence: Evidence) -> list[Incident]:
+        return summarise(grouped, self._dismissals.applied(evidence), self._setup.behaviours)
+
     def _without_artefacts(self, grouped: pl.DataFrame, snapshot: Snapshot) -> pl.DataFrame:
         """Old traffic may look odd once its names and its past are pruned. It was judged before."""
         limit = min(self.progress.horizon + DAY, snapshot.new_since)
         is_known = pl.col("id").is_in([*self.ledger.entries, *self._retired.ids])
         return grouped.filter(is_known | (pl.col("end").max().over("id") >= limit))
 
-    def _prune(self, snapshot: Snapshot, grouped: pl.DataFrame) -> None:
+    def _prune(self, snapshot: Snapshot, grouped: pl.DataFrame, evidence: Evidence) -> None:
         """Only what this judgement has seen, so that a record that comes late is judged too."""
         before = horizon(snapshot.segments, snapshot.present)
         if before == -math.inf or self.progress.horizon == before <= snapshot.new_since:
             return
-        self._retired.retire(grouped, before)
+        self._retired.retire(grouped, evidence, before)
         judged, store = self._store_of(snapshot.segments), self.state.store
         judged.forget(before)
         seen = {segment.path for segment in snapshot.segments}

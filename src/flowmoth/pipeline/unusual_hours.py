@@ -1,17 +1,14 @@
-"""Findings of the hours in which a host did more than its own past and its peers' explain."""
+"""Verdicts on the hours in which a host did more than its own past and its peers' explain."""
 
 import json
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
-from flowmoth.core.finding import FINDING_SCHEMA, THRESHOLD, as_findings
-from flowmoth.core.memory import detached
+from flowmoth.core.finding import THRESHOLD, Verdicts
+from flowmoth.detections.engine import Scored
 from flowmoth.features.host_hours import HOST_HOUR, HOUR_MEASURES, HourMeasure, activity
-from flowmoth.features.rollups.store import RollupStore
-from flowmoth.features.rollups.tables import Rollups
-from flowmoth.features.subjects.census import Census
 from flowmoth.features.subjects.part import Part
 from flowmoth.features.subjects.table import subject_of
 from flowmoth.models.usual_hours import UsualHours
@@ -22,31 +19,16 @@ _MOST_OF_THE_EXCESS = 0.8
 _VALUE = pl.col("value")
 
 
-def named_among(findings: pl.DataFrame) -> pl.DataFrame:
-    """What a detection names counts in no hour, so it raises no second incident."""
-    named = findings.filter(pl.col("confidence") >= THRESHOLD, pl.col("family") != UNUSUAL)
-    return named.select(
-        *HOST_HOUR, "log", "target", "port", "proto", "claimed", "empty", "bulk", "query"
-    )
-
-
-def unusual_hours(
-    store: RollupStore, census: Census, usual: UsualHours, findings: pl.DataFrame
-) -> pl.DataFrame:
-    """Findings to add to those of the detections."""
-    return pl.concat(store.map_sources(partial(_in_part, census, usual, named_among(findings))))
-
-
-def _in_part(
-    census: Census, usual: UsualHours, named: pl.DataFrame, rollups: Rollups
-) -> pl.DataFrame:
-    part, found = Part(rollups, census), [pl.DataFrame(schema=FINDING_SCHEMA)]
-    active = activity(part, usual.site, named).with_new_ports(usual.is_new_port())
+def unusual_hours(usual: UsualHours, part: Part, found: Verdicts) -> Iterator[Scored]:
+    """What a detection has `found` counts in no hour, so it raises no second incident."""
+    named = found.verdicts.filter(pl.col("confidence") >= THRESHOLD, pl.col("family") != UNUSUAL)
+    evidence = found.evidence[found.links.join(named, "subject", "semi")["row"]]
+    active = activity(part, usual.site, evidence).with_new_ports(usual.is_new_port())
     for (name,), verdicts in _verdicts(active.hours(list(usual.scales)), usual).group_by("lead"):
         measure = HOUR_MEASURES[name]
         rows = _evidence(active.of(measure), measure, verdicts.drop("lead"))
-        found.append(_as_findings(rows, measure, part))
-    return pl.concat(found)
+        if rows.height:
+            yield _scored(rows, measure, part)
 
 
 def _verdicts(hours: pl.DataFrame, usual: UsualHours) -> pl.DataFrame:
@@ -84,9 +66,9 @@ def _measures(usual: UsualHours, host: int, amounts: np.ndarray, shares: np.ndar
             "peer_peak": float(others.max(initial=0)),
         }
 
-    telling = (c for c in np.argsort(-shares, kind="stable") if shares[c] >= _LEAST_TOLD_SHARE)
+    cited = (c for c in np.argsort(-shares, kind="stable") if shares[c] >= _LEAST_TOLD_SHARE)
     watched = int(usual.watched[host]) if is_known else 0
-    return json.dumps({"watched": watched, "excesses": list(map(told, telling))})
+    return json.dumps({"watched": watched, "excesses": list(map(told, cited))})
 
 
 def _evidence(rows: pl.DataFrame, measure: HourMeasure, verdicts: pl.DataFrame) -> pl.DataFrame:
@@ -103,14 +85,14 @@ def _evidence(rows: pl.DataFrame, measure: HourMeasure, verdicts: pl.DataFrame) 
     return rows.filter(larger < _MOST_OF_THE_EXCESS * pl.col("excess"))
 
 
-def _as_findings(rows: pl.DataFrame, measure: HourMeasure, part: Part) -> pl.DataFrame:
-    if rows.height:
-        is_dns = measure.log == "dns"
-        rows = Part({"lookups": rows}, part.census).lookups if is_dns else part.named(rows)
-        # Directions are grouped apart, and the budget counts an hour as one incident.
-        rows = rows.with_columns(weight=pl.col("connections").sum().over(*HOST_HOUR, "direction"))
-        main = pl.col("direction").sort_by("weight", "direction").last().over(HOST_HOUR)
-        rows = rows.filter(pl.col("direction") == main)
-    named = {"detection": pl.lit(HOURS), "family": pl.lit(UNUSUAL)}
-    rows = rows.with_columns(**named, severity=unusual_behaviour().severity)
-    return detached(as_findings(rows.with_columns(subject_of("detection", *HOST_HOUR))))
+def _scored(rows: pl.DataFrame, measure: HourMeasure, part: Part) -> Scored:
+    is_dns = measure.log == "dns"
+    rows = Part({"lookups": rows}, part.census).lookups if is_dns else part.named(rows)
+    # Directions are grouped apart, and the budget counts an hour as one incident.
+    rows = rows.with_columns(weight=pl.col("connections").sum().over(*HOST_HOUR, "direction"))
+    main = pl.col("direction").sort_by("weight", "direction").last().over(HOST_HOUR)
+    rows = rows.filter(pl.col("direction") == main).with_columns(
+        detection=pl.lit(HOURS), family=pl.lit(UNUSUAL), severity=unusual_behaviour().severity
+    )
+    rows = rows.with_columns(subject_of("detection", *HOST_HOUR))
+    return Scored(rows.unique("subject"), rows)

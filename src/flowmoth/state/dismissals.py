@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from flowmoth.core.finding import HOST, OTHER_END
+from flowmoth.triage.evidence import Evidence
 from flowmoth.triage.incident import Incident
 
 _LISTED_PEERS = 1000  # past this, only an incident's addresses name them all
@@ -54,10 +55,10 @@ class Dismissals:
             for host in hosts
         )
 
-    def applied(self, grouped: pl.DataFrame) -> pl.DataFrame:
-        """Incidents that hold something else too lose their dismissed findings."""
+    def applied(self, evidence: Evidence) -> Evidence:
+        """Incidents that hold something else too lose their dismissed evidence."""
         if not self.all:
-            return grouped
+            return evidence
         keys = [
             f"{family}|{host}|{peer}"
             for (family, host), peers in self._peers.items()
@@ -65,4 +66,7 @@ class Dismissals:
         ]
         key = pl.concat_str("family", HOST, pl.coalesce(OTHER_END, "target"), separator="|")
         dismissed = key.is_in(keys)
-        return grouped.filter(~dismissed | dismissed.all().over("id"))
+        others = pl.concat(evidence.map(lambda rows: rows.filter(~dismissed)["id"].unique()))
+        return evidence.changed(
+            lambda rows: rows.filter(~dismissed | ~pl.col("id").is_in(others.implode()))
+        )

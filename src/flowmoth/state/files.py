@@ -12,7 +12,8 @@ from typing import Any
 
 import polars as pl
 
-from flowmoth.features.rollups.store import MOST_ROWS, RollupStore, Segment
+from flowmoth.features.rollups.parts import Segment
+from flowmoth.features.rollups.store import MOST_ROWS, RollupStore
 from flowmoth.features.rollups.tables import ROLLUPS
 from flowmoth.state.database import damaged
 

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from statistics import median
 
+from flowmoth.features.rollups.parts import Segment
 from flowmoth.features.rollups.rollup import HOUR
-from flowmoth.features.rollups.store import Segment
 
 KEPT_DAYS = 7
 DAY = 24 * HOUR

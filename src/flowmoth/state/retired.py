@@ -1,132 +1,136 @@
-"""The findings of incidents that outlive their traffic, so that ids, starts and counts stay."""
+"""The past of incidents that outlive their traffic, so that their ids, starts and counts stay."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import polars as pl
 
-from flowmoth.core.finding import TOTALS
+from flowmoth.core.finding import EVIDENCE_KEY, EVIDENCE_SCHEMA, TOTALS
 from flowmoth.core.memory import detached
 from flowmoth.state.files import conformed
 from flowmoth.state.horizon import DAY
+from flowmoth.triage.evidence import Evidence
+from flowmoth.triage.incident import Incident
 
-_RECORDS = (
-    "family",
-    "log",
-    "hour",
-    "source",
-    "target",
-    "port",
-    "proto",
-    "claimed",
-    "empty",
-    "query",
-)
-_OF_A_VERDICT = ("detection", "raised_by")
-"""Taken from the incident's present findings, whose detection is sure to exist."""
-_NOT_KEPT = (*_OF_A_VERDICT, "measures", "support", "subject", "incident")
-_PRUNED = pl.col("pruned")
-_MARGIN = 2 * DAY  # a verdict also rests on what came before it, such as the look-up of a name
+MARGIN = 2 * DAY
+"""A verdict also rests on what came before it, such as the look-up of a name. So evidence is kept
+from this long before it is pruned, in case what is left no longer convicts."""
+MOST_ROWS_BY_HOUR, MOST_ROWS = 2_000, 70_000
 
-_ENDS = ("source", "target", "port", "proto", "query")
-
-
-def _rarest_as_one(kept: int) -> tuple[pl.Expr]:
-    return (pl.col("connections").rank("ordinal", descending=True).over("id").clip(0, kept),)
-
-
-_FOLDS = (
-    (2_000, (*_ENDS, pl.col("hour") // 24)),
-    (2_000, _ENDS),
-    (70_000, _rarest_as_one(70_000)),
-)
-"""In turn: the rows that an incident may have, and what those past it are merged by."""
+_OF_THE_INCIDENT = {"id": pl.String, "key": pl.String, "family": pl.String, "score": pl.Float64}
+_SCHEMA: dict[str, Any] = {
+    **EVIDENCE_SCHEMA,
+    **_OF_THE_INCIDENT,
+    "pruned": pl.Boolean,
+    "thinned": pl.Boolean,
+}
+_SAME_RECORDS = ("family", *(name for name in EVIDENCE_KEY if name != "bulk"))
+"""Rows that an early state holds lack `bulk`."""
+_ID, _PRUNED = pl.col("id"), pl.col("pruned")
 
 
 class Retired:
-    """Once an incident reaches back to near the horizon, all its findings are kept.
-
-    Those whose traffic is `pruned` stand for it. The others count only if no later judgement finds
-    the same records, for what is left of the traffic may be too little to convict.
-    """
-
     def __init__(self, rows: pl.DataFrame | None = None) -> None:
-        self.rows = pl.DataFrame() if rows is None else rows
+        stored = pl.DataFrame(schema=_SCHEMA) if rows is None else rows
+        stored = stored.rename({"folded": "thinned"}, strict=False)  # as 0.2.0 stored it
+        self.rows = conformed(stored, _SCHEMA, (*TOTALS, "thinned"))
+        """Evidence that is `pruned` from the rollups, or soon will be."""
 
     @property
     def ids(self) -> set[str]:
-        return set(self.rows["id"].unique()) if self.rows.height else set()
+        return set(self.rows["id"].unique())
 
-    def joined(self, grouped: pl.DataFrame) -> pl.DataFrame:
-        """The findings of a judgement, with the ids and the findings of what they carry on."""
-        if self.rows.is_empty():
-            return grouped
-        old = conformed(self.rows, {**grouped.schema, "pruned": pl.Boolean}, TOTALS)
-        links = _links(grouped, old)
+    def with_old_ids(self, findings: pl.DataFrame, known: Iterable[Incident]) -> pl.DataFrame:
+        """Grouped findings, with the id of the `known` incident that they carry on, if any."""
+        ids = self.ids
+        if not (old := [one for one in known if one.id in ids]):
+            return findings
+        links = self._links(findings, old)
         heirs = links.unique("id", keep="first")
-        grouped = grouped.with_columns(pl.col("id").replace(heirs["id"], heirs["old"]))
         # Two that one incident now spans become the earlier.
         absorbed = links.join(heirs, "id").filter(~pl.col("old").is_in(heirs["old"].implode()))
         absorbed = absorbed.sort("old_right").unique("old", keep="first")
-        self.rows = self.rows.with_columns(
-            pl.col("id").replace(absorbed["old"], absorbed["old_right"])
-        )
-        old = old.with_columns(self.rows["id"])
-        unfound = old.filter(~_PRUNED).join(grouped, _RECORDS, "anti", nulls_equal=True)
-        # A folded finding stands for records that it does not name.
-        unfound = unfound.join(grouped.filter("folded"), ["id", "hour"], "anti")
-        verdicts = grouped.sort(_OF_A_VERDICT).group_by("id").agg(pl.col(_OF_A_VERDICT).first())
-        old = pl.concat([old.filter(_PRUNED), unfound]).drop(_OF_A_VERDICT).join(verdicts, "id")
-        return pl.concat([grouped, old.with_columns(subject=pl.lit(0, pl.UInt64))], how="diagonal")
+        self.rows = self.rows.with_columns(_ID.replace(absorbed["old"], absorbed["old_right"]))
+        return findings.with_columns(_ID.replace(heirs["id"], heirs["old"]))
 
-    def retire(self, joined: pl.DataFrame, horizon: float) -> None:
-        """Keep what is needed of `joined`, before the traffic that ended by then is pruned."""
-        pruned = pl.col("end") < horizon
-        if "pruned" in joined:
-            pruned |= _PRUNED.fill_null(False)
-        rows = joined.with_columns(pruned=pruned).drop(_NOT_KEPT, strict=False)
-        is_old = pl.col("start").min().over("id") < horizon + _MARGIN
-        rows = rows.filter(is_old | pl.col("id").is_in(self.ids))
-        if self.rows.height:
-            silent = self.rows.filter(~pl.col("id").is_in(joined["id"].implode()))
-            silent = conformed(silent, rows.schema, TOTALS)
-            rows = pl.concat(
-                [rows, silent.with_columns(pruned=_PRUNED | (pl.col("end") < horizon))]
+    def added_to(self, evidence: Evidence) -> Evidence:
+        """With what was pruned, and what is still held but was not found again."""
+        if self.rows.is_empty():
+            return evidence
+        fading = self.rows.filter(~_PRUNED)
+        for rows in evidence if fading.height else ():
+            fading = fading.join(rows, _SAME_RECORDS, "anti", nulls_equal=True)
+        past = pl.concat([self.rows.filter(_PRUNED), fading])
+        past = past.with_columns(finding=pl.lit(None, pl.UInt64), rank=pl.lit(None, pl.UInt32))
+        return Evidence([*evidence.parts, lambda: past])
+
+    def retire(self, findings: pl.DataFrame, evidence: Evidence, horizon: float) -> None:
+        """Keep what is needed of the evidence, with what was `added_to` it, before the traffic
+        that ended by the `horizon` is pruned.
+        """
+        keys, kept = findings.unique("id"), self.rows.clear()
+        for rows in evidence:
+            rows = conformed(rows.filter(pl.col("start") < horizon + MARGIN), _SCHEMA, ["thinned"])
+            rows = rows.with_columns(
+                pruned=_PRUNED.fill_null(False) | (pl.col("end") < horizon),
+                key=_ID.replace_strict(keys["id"], keys["key"], default=pl.col("key")),
             )
-        self.rows = detached(pl.concat([rows.filter(~_PRUNED), _folded(rows.filter(_PRUNED))]))
+            if rows.height:
+                kept = _thinned(pl.concat([kept, rows]))
+        self.rows = detached(kept)
 
     def forget(self, ids: Collection[str]) -> None:
-        if self.rows.height and ids:
-            self.rows = detached(self.rows.filter(~pl.col("id").is_in(ids)))
+        if ids:
+            self.rows = detached(self.rows.filter(~_ID.is_in(ids)))
+
+    def _links(self, findings: pl.DataFrame, known: list[Incident]) -> pl.DataFrame:
+        """Each `id` with the `old` ones that it carries on, the earliest of those first.
+
+        The key may change when the past is pruned. The addresses and the time then still tell.
+        """
+        old = pl.DataFrame(
+            [(one.id, one.family, one.direction, one.start, one.end) for one in known],
+            ["old", "family", "direction", "since", "until"],
+            orient="row",
+        )
+        keys = old.join(self.rows.select("key", old="id").unique(), "old")
+        gap = pl.max_horizontal(pl.col("start") - pl.col("until"), pl.col("since") - pl.col("end"))
+        near = findings.join(keys, "key").filter(gap <= pl.col("idle"))
+        ends = old.with_columns(address=pl.Series([one.detail.addresses for one in known]))
+        ends = ends.explode("address", empty_as_null=False)
+        same = findings.join(ends.rename({"address": "source"}), ["family", "direction", "source"])
+        same = same.filter(gap <= 0).join(ends.select("old", target="address"), ["old", "target"])
+        links = pl.concat(rows.select("id", "old", "since") for rows in (near, same))
+        return links.unique().sort("since", "old").drop("since")
 
 
-def _links(grouped: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:
-    """Each `id` with the `old` ones that it carries on, the earliest of those first."""
-    extent = pl.col("start").min(), pl.col("end", "idle").max()
-    spans = grouped.group_by("id", "key").agg(extent)
-    earlier = old.group_by("key", old="id").agg(extent)
-    near = spans.join(earlier, "key").filter(
-        pl.col("start") - pl.col("end_right") <= pl.col("idle"),
-        pl.col("start_right") - pl.col("end") <= pl.col("idle"),
-    )
-    shared = grouped.select("id", *_RECORDS).join(
-        old.select(*_RECORDS, old="id"), _RECORDS, nulls_equal=True
-    )
-    links = pl.concat(rows.select("id", "old") for rows in (near, shared)).unique()
-    starts = earlier.group_by("old").agg(pl.col("start").min())
-    return links.join(starts, "old").sort("start", "old").select("id", "old")
+def _thinned(rows: pl.DataFrame) -> pl.DataFrame:
+    """Totals and times stay exact. A large incident's hours blur into days, and then its rarest
+    addresses and ports are counted as one.
+    """
+    fading = rows.filter(~_PRUNED).filter(pl.int_range(pl.len()).over("id") < MOST_ROWS)
+    rows, size = rows.filter(_PRUNED), pl.len().over("id")
+    if rows.select((size > MOST_ROWS_BY_HOUR).any()).item():
+        ends = pl.struct("source", "target", "port", "proto", "query", pl.col("hour") // 24)
+        alone = pl.int_range(pl.len(), dtype=pl.UInt64)
+        rows = _merged(rows, pl.when(size > MOST_ROWS_BY_HOUR).then(ends.hash()).otherwise(alone))
+        place = pl.col("connections").rank("ordinal", descending=True).over("id")
+        rows = rows.with_columns(thinned=pl.col("thinned") | (size > MOST_ROWS))
+        rows = _merged(rows, place.clip(0, MOST_ROWS))
+    return pl.concat([rows, fading])
 
 
-def _folded(rows: pl.DataFrame) -> pl.DataFrame:
-    """Totals and times stay exact. Hours blur first, and the rarest addresses and ports last."""
-    least, most = ("start", "hour"), ("end", "longest", "score")
-    for room, key in _FOLDS:
-        is_large = pl.len().over("id") > room
-        large = rows.filter(is_large).sort("start").with_columns(fold=pl.struct(key).hash())
-        merged = large.group_by("id", "fold").agg(
+def _merged(rows: pl.DataFrame, key: pl.Expr) -> pl.DataFrame:
+    least, most = ("start", "hour"), ("end", "longest", "score", "thinned")
+    merged = (
+        rows.sort("start")
+        .with_columns(same=key)
+        .group_by("id", "same")
+        .agg(
             pl.col(TOTALS).sum(),
             pl.col(least).min(),
             pl.col(most).max(),
-            pl.exclude("id", "fold", *TOTALS, *least, *most).first(),
+            pl.exclude("id", "same", *TOTALS, *least, *most).first(),
         )
-        rows = pl.concat([rows.filter(~is_large), merged.select(rows.columns)])
-    return rows
+    )
+    return merged.select(rows.columns)

@@ -2,9 +2,7 @@
 
 import polars as pl
 
-from flowmoth.core.finding import HOST, NOISE_SEVERITY, OTHER_END, THRESHOLD
-from flowmoth.core.groups import looked_up
-from flowmoth.detections.engine import WEAK
+from flowmoth.core.finding import THRESHOLD
 
 _SAME_PEER, _SAME_HOST = 0.6, 0.25
 """How much of its confidence a finding of another family lends."""
@@ -12,26 +10,19 @@ _NEAR_SECONDS = 3600.0
 _CONFIDENCE, _UNEXPLAINED = pl.col("confidence"), pl.col("unexplained")
 
 
-def corroborated(findings: pl.DataFrame) -> pl.DataFrame:
-    """The findings, with those lifted over the threshold that other kinds of evidence support.
+def corroborated(verdicts: pl.DataFrame, extents: pl.DataFrame) -> pl.DataFrame:
+    """The verdicts, lifted over the threshold where other families give them `support`.
+
+    `extents` has the first `start`, `port`, `source` and `peer` of those that may take part.
 
     Support adds to weak evidence, and does not overrule an innocent explanation: an infected host
     still polls its mail. Only a host that begins its own incidents just after it was reached does.
     """
-    subjects = (
-        findings.filter(_CONFIDENCE >= WEAK, pl.col("direction") != "inbound")
-        .filter(pl.col("severity") > NOISE_SEVERITY)
-        .group_by("subject")
-        .agg(
-            pl.col("family", "confidence", "unexplained").first(),
-            pl.col("start", "port").min(),
-            host=HOST.min(),
-            peer=OTHER_END.min(),
-        )
-    )
+    subjects = extents.group_by("subject").min().rename({"source": "host"})
+    subjects = subjects.join(verdicts, "subject")
     weak = subjects.filter(_CONFIDENCE < THRESHOLD)
     if weak.is_empty():
-        return findings
+        return verdicts.with_columns(support=pl.lit(None, pl.String))
     lifted = (
         _support(weak, subjects.filter(_UNEXPLAINED > THRESHOLD))
         .group_by("subject")
@@ -44,7 +35,7 @@ def corroborated(findings: pl.DataFrame) -> pl.DataFrame:
         .select("subject", "lifted", "lenders")
     )
     return (
-        findings.hstack(looked_up(findings, lifted, "subject"))
+        verdicts.join(lifted, "subject", "left")
         .with_columns(confidence=pl.coalesce("lifted", _CONFIDENCE), support="lenders")
         .drop("lifted", "lenders")
     )

@@ -1,26 +1,46 @@
-"""The counts of groups of findings: incidents, or leads."""
+"""The counts of groups of findings, which are incidents or leads, from their evidence."""
 
 import polars as pl
 
-from flowmoth.core.finding import HOST, OTHER_END, SAMPLE_FIELDS, TOTALS
-from flowmoth.core.groups import hash_of, looked_up
+from flowmoth.core.finding import SAMPLE_FIELDS, TOTALS
+from flowmoth.core.groups import hash_of
+from flowmoth.triage.evidence import Evidence
 
 _MOST_SAMPLES = 5
 _MOST_SUBJECTS = 5
 _MOST_QUERIES = 8
+_MOST_LISTED = 70_000  # every host of a /16, or every port
 _CONNECTIONS = pl.col("connections")
 _HAS_PORT = pl.col("proto").is_in(["tcp", "udp"])
+_INBOUND = pl.col("direction") == "inbound"
 
-_LISTED = {
-    "sources": pl.col("source"),
-    "targets": pl.col("target"),
-    "hosts": HOST,
-    "peers": OTHER_END,
-    "names": pl.col("name"),
-    "protocols": pl.col("proto").fill_null("unknown_transport"),
-    "ports": pl.when(_HAS_PORT).then("port"),
-    "services": pl.when(_HAS_PORT).then(pl.format("{}/{}", "port", "proto")),
+_USE = (_CONNECTIONS.sum(), pl.min("start", "order"))
+_SUMS = (pl.sum(*TOTALS), pl.min("start"), pl.max("end", "longest", "score", "thinned"))
+# By what each group's evidence is added up, first in each part and then over all the parts.
+_TALLIES = {
+    "hours": (("hour", "log"), _SUMS),
+    "findings": (("finding",), (pl.min("order", "start"),)),
+    "sources": (("source",), _USE),
+    "targets": (("target",), _USE),
+    "peers": (("peer", "name"), _USE),
+    "services": (("port", "proto"), _USE),
+    "queries": (("query",), _USE),
 }
+_LISTS = {
+    "sources": ("sources", pl.col("source")),
+    "targets": ("targets", pl.col("target")),
+    "peers": ("peers", pl.col("peer")),
+    "names": ("peers", pl.col("name")),
+    "protocols": ("services", pl.col("proto").fill_null("unknown_transport")),
+    "ports": ("services", pl.when(_HAS_PORT).then("port")),
+    "services": ("services", pl.when(_HAS_PORT).then(pl.format("{}/{}", "port", "proto"))),
+}
+_LOWEST_RANK = 2**20
+_ORDER = pl.col("rank").fill_null(_LOWEST_RANK).clip(0, _LOWEST_RANK).cast(pl.Int64) * 2**42 + (
+    pl.col("start") * 1000
+).cast(pl.Int64).clip(0, 2**42 - 1)
+"""The strongest finding's rows come first, and among those the earliest."""
+_TIES = ("start", "source", "target", "port", "query", "claimed", "uid")
 _SAMPLE = pl.struct(
     "ts",
     "uid",
@@ -33,73 +53,68 @@ _SAMPLE = pl.struct(
 )
 
 
-def count_groups(findings: pl.DataFrame, by: str) -> pl.DataFrame:
-    """A row for each group: its totals, lists of what it holds (the busiest first), samples, and
-    the `verdicts` of its strongest subjects. The findings need a `score`.
+def count_groups(findings: pl.DataFrame, evidence: Evidence) -> pl.DataFrame:
+    """A row for each `id`: its totals, samples, the `verdicts` of its strongest subjects, and lists
+    of what it holds, the busiest first, each with the whole `number of` them.
     """
-    ranked = _ranked(findings, by)
-    verdict = pl.struct("detection", "family", "measures", "support")
-    groups = findings.group_by(by).agg(
-        pl.col(*TOTALS).sum(),
-        pl.col("start").min(),
-        pl.col("end", "longest", "score").max(),
-        pl.col("folded").any(),
-        logs=pl.col("log").unique(),
-    )
-    leading = ranked.group_by(by).agg(
-        pl.col("family", "direction").first(),
-        queries=pl.col("query").drop_nulls().n_unique(),
-        sample_names=pl.col("query").drop_nulls().unique(maintain_order=True).head(_MOST_QUERIES),
-    )
-    strongest = ranked.filter(hash_of(by, "subject").is_first_distinct())
-    hours = findings.group_by(by, "hour").agg(_CONNECTIONS.sum()).sort("hour")
+    parts = list(evidence.map(_tallies))
+    tallies = {name: pl.concat(part[name] for part in parts) for name in parts[0]}
+    hours = tallies["hours"].group_by("id", "hour").agg(_CONNECTIONS.sum()).sort("hour")
+    queries = tallies["queries"].drop_nulls("query").group_by("id", "query").agg(_USE)
+    samples = tallies["samples"].sort("order", *_TIES)
     lists = [
-        leading,
-        _first(findings, strongest, by, _MOST_SUBJECTS, verdict.alias("verdicts")),
-        _first(findings, ranked, by, _MOST_SAMPLES, _SAMPLE.alias("samples")),
-        hours.group_by(by).agg(hours="hour", hourly="connections"),
-        *(_busiest(findings, by, name) for name in _LISTED),
+        _strongest(findings.drop("id", "start").join(tallies["findings"], "finding")),
+        samples.group_by("id").agg(pl.col("samples").head(_MOST_SAMPLES)),
+        hours.group_by("id").agg(hours="hour", hourly="connections"),
+        queries.sort("order", "start", "query")
+        .group_by("id")
+        .agg(pl.len().alias("number of queries"), sample_names=pl.col("query").head(_MOST_QUERIES)),
+        *(_busiest(tallies[tally], value, name) for name, (tally, value) in _LISTS.items()),
     ]
+    groups = tallies["hours"].group_by("id").agg(*_SUMS, logs=pl.col("log").unique())
     for listed in lists:
-        groups = groups.join(listed, by, "left")
-    return groups.with_columns(pl.col(*_LISTED).fill_null([]))
-
-
-def _ranked(findings: pl.DataFrame, by: str) -> pl.DataFrame:
-    """Each finding's `index` and a few of its columns, the strongest first."""
-    measures = pl.col("measures")
-    texts = findings.select(measures.filter(measures.hash().is_first_distinct()))
-    order = findings.with_columns(
-        looked_up(findings, texts.with_columns(rank=measures.rank()), "measures")["rank"]
-    ).select(
-        pl.arg_sort_by(
-            measures.is_null(),
-            -pl.col("score"),
-            -_CONNECTIONS.sum().over("subject"),
-            *("rank", "start", "source", "target", "port", "query", "claimed", "uid"),
-        )
+        groups = groups.join(listed, "id", "left")
+    groups = groups.drop_nulls("verdicts").with_columns(
+        pl.col(*_LISTS, "sample_names").fill_null([]), pl.col("^number of .*$").fill_null(0)
     )
-    kept = findings.select(by, "subject", "family", "direction", "query").with_row_index()
-    return kept[order.to_series()]
+    return groups.with_columns(
+        pl.when(_INBOUND).then("targets").otherwise("sources").alias("hosts"),
+        *(
+            pl.when(_INBOUND).then(f"{of}sources").otherwise(f"{of}peers").alias(f"{of}peers")
+            for of in ("", "number of ")
+        ),
+    )
 
 
-def _first(
-    findings: pl.DataFrame, ranked: pl.DataFrame, by: str, most: int, value: pl.Expr
-) -> pl.DataFrame:
-    places = ranked.group_by(by).agg(pl.col("index").head(most))["index"]
+def _tallies(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    rows = rows.with_columns(
+        order=_ORDER, thinned=pl.col("thinned") if "thinned" in rows else False
+    )
+    tallies = {
+        name: rows.group_by(hash_of("id", *key).alias("key")).agg(pl.first("id", *key), *sums)
+        for name, (key, sums) in _TALLIES.items()
+    }
+    early = pl.col("order") <= pl.col("order").bottom_k(_MOST_SAMPLES).max().over("id")
+    return {**tallies, "samples": rows.filter(early).select("id", "order", *_TIES, samples=_SAMPLE)}
+
+
+def _strongest(findings: pl.DataFrame) -> pl.DataFrame:
+    ranked = findings.sort("order", "start", "source", "target", "port")
+    verdict = pl.struct("detection", "family", "measures", "support")
     return (
-        findings[places.explode(empty_as_null=False)].select(by, value).group_by(by).agg(pl.all())
+        ranked.unique(["id", "subject"], keep="first", maintain_order=True)
+        .group_by("id")
+        .agg(pl.first("family", "direction"), verdicts=verdict.head(_MOST_SUBJECTS))
     )
 
 
-def _busiest(findings: pl.DataFrame, by: str, name: str) -> pl.DataFrame:
+def _busiest(tally: pl.DataFrame, value: pl.Expr, name: str) -> pl.DataFrame:
     """Among equals, the first seen comes first."""
     return (
-        findings.with_columns(_CONNECTIONS * ~pl.col("folded").fill_null(False))
-        .group_by(by, _LISTED[name].alias(name))
-        .agg(_CONNECTIONS.sum(), pl.col("start").min())
+        tally.group_by("id", value.alias(name))
+        .agg(_USE)
         .drop_nulls(name)
         .sort(-_CONNECTIONS, "start", name)
-        .group_by(by)
-        .agg(name)
+        .group_by("id")
+        .agg(pl.col(name).head(_MOST_LISTED), pl.len().alias(f"number of {name}"))
     )

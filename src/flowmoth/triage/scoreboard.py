@@ -6,6 +6,7 @@ import polars as pl
 
 from flowmoth.core.schema import NORMAL
 from flowmoth.triage.coverage import DAY, Coverage
+from flowmoth.triage.evidence import Evidence
 
 
 class Scoreboard:
@@ -24,20 +25,21 @@ class Scoreboard:
             self._attackers = self._attackers.unique()
             self._distinct = len(self._attackers)
 
-    def figures(self, grouped: pl.DataFrame) -> dict[str, Any]:
-        """From the findings of all the incidents.
+    def figures(self, evidence: Evidence) -> dict[str, Any]:
+        """From the evidence of all the incidents.
 
         An attacker is the source of a connection labelled as an attack. It is found if such a
         connection is in an incident. An incident is false if it holds no attack and is mostly
         labelled normal.
         """
-        incidents = grouped.group_by("id").agg(pl.col("attacks", "normals", "connections").sum())
+        rows = evidence.select("id", "source", "attacks", "normals", "connections")
+        incidents = rows.group_by("id").agg(pl.col("attacks", "normals", "connections").sum())
         harmless = incidents.filter(attacks=0)
         false = harmless.filter(2 * pl.col("normals") >= pl.col("connections")).height
         days = self._coverage.seconds / DAY
         return {
             "attackers": self._attackers.n_unique(),
-            "attackers_found": grouped.filter(pl.col("attacks") > 0)["source"].n_unique(),
+            "attackers_found": rows.filter(pl.col("attacks") > 0)["source"].n_unique(),
             "incidents": incidents.height,
             "false_incidents": false,
             "unlabelled_incidents": harmless.height - false,

@@ -69,17 +69,17 @@ def _fields(counts: Counts) -> dict[str, Any]:
 
 
 def _distinct(counts: Counts, name: str) -> int:
-    """Folded findings keep their totals, but not all that they were about."""
-    count: int = counts[name] if name == "queries" else len(counts[name])
-    return AtLeast(count) if counts["folded"] and count > 1 else count
+    """A state keeps the totals of a huge incident's past, but not all that they were about."""
+    count: int = counts[f"number of {name}"]
+    return AtLeast(count) if counts["thinned"] and count > 1 else count
 
 
 def _peer(counts: Counts) -> str:
-    peers = counts["peers"] or counts["targets"]
-    if len(peers) <= 2:
-        return " and ".join(peers)
-    others = AtLeast(len(peers) - 1) if counts["folded"] else len(peers) - 1
-    return f"{peers[0]} and {others:,} others"
+    kind = "peers" if counts["peers"] else "targets"
+    if len(counts[kind]) <= 2:
+        return " and ".join(counts[kind])
+    others = counts[f"number of {kind}"] - 1
+    return f"{counts[kind][0]} and {AtLeast(others) if counts['thinned'] else others:,} others"
 
 
 def _service(counts: Counts) -> str:

@@ -62,8 +62,6 @@ def extract(
     if not _open(inputs, Tally()).files and input_paths(inputs):
         raise InputError("--incident reads its inputs twice, so they must be files and no pipe")
     wanted = IncidentRecords(judge_traffic(inputs, setup, tally), incident)
-    if not wanted.is_whole:
-        tally.lose("the input has too many findings to list all of this incident's records")
     # What was read and skipped has been counted.
     again = Tally(warnings=tally.warnings, losses=tally.losses)
     if ending in CAPTURE_ENDINGS:

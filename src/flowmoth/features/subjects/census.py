@@ -4,15 +4,14 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-import numpy as np
 import polars as pl
 
-from flowmoth.core.groups import hash_of, looked_up, merged_by
+from flowmoth.core.groups import hash_of, looked_up
 from flowmoth.core.memory import detached
 from flowmoth.core.site import Site
 from flowmoth.features.names.answers import answers_in, first_names
 from flowmoth.features.names.domains import LOCAL, describe_names
-from flowmoth.features.rollups.store import RollupStore
+from flowmoth.features.rollups.parts import Parts
 from flowmoth.features.rollups.tables import ROLLUPS, Rollups
 
 DNS_PORT = 53
@@ -70,10 +69,10 @@ class Census:
         return self.services.filter(pl.col("port").is_in(ports))["target"].implode()
 
 
-def take_census(store: RollupStore, site: Site) -> Census | None:
-    """None if the store is empty. Parts share no source, so their counts of hosts add up."""
+def take_census(rollups: Parts, site: Site) -> Census | None:
+    """None if there are no rows. Parts share no source, so their counts of hosts add up."""
     parts: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
-    for counted in store.map_sources(partial(_count, site=site), _COLUMNS):
+    for counted in rollups.map_sources(partial(_count, site=site), _COLUMNS):
         for name, counts in counted.items():
             parts[name].append(counts)
             if len(parts[name]) > 8 or sum(map(len, parts[name])) > 2 * _MOST_COUNTED:
@@ -138,7 +137,8 @@ def _count(rollups: Rollups, site: Site) -> dict[str, pl.DataFrame]:
 
 def _earliest(rows: pl.DataFrame, *key: str) -> pl.DataFrame:
     """A row for each key, with its first `start`."""
-    return merged_by(rows, key, start=np.minimum)
+    others = pl.exclude("key", "start").first()
+    return rows.with_columns(key=hash_of(*key)).group_by("key").agg(others, _FIRST).drop("key")
 
 
 def _prevalence(reaches: pl.DataFrame) -> pl.DataFrame:
@@ -149,7 +149,7 @@ def _prevalence(reaches: pl.DataFrame) -> pl.DataFrame:
 
 def _services(flows: pl.DataFrame) -> pl.DataFrame:
     key = ("target", "port", "source")
-    users = merged_by(flows.select(*key, "bulk"), key, bulk=np.maximum)
+    users = flows.group_by(hash_of(*key).alias("key")).agg(pl.first(*key[:2]), pl.any("bulk"))
     return users.group_by("target", "port").agg(hosts=pl.len(), writers=pl.sum("bulk"))
 
 

@@ -9,6 +9,19 @@ from flowmoth.features.connection import port_role
 from flowmoth.features.names import known
 from flowmoth.features.names.domains import DYNAMIC, LOCAL, SHARED, UNKNOWN, WELL_KNOWN
 from flowmoth.features.subjects.census import DNS_PORT
+from flowmoth.features.subjects.measure import (
+    DIRECTION,
+    PORT,
+    PROTO,
+    ROLE,
+    category,
+    count,
+    either,
+    seconds,
+    share,
+    size,
+    text,
+)
 from flowmoth.features.subjects.part import Part
 from flowmoth.features.subjects.peers import (
     BARE,
@@ -25,23 +38,12 @@ from flowmoth.features.subjects.rhythm import (
     unpack_calls,
 )
 from flowmoth.features.subjects.table import (
-    DIRECTION,
-    PORT,
-    PROTO,
-    ROLE,
     SUBJECT,
     Subjects,
     Table,
-    category,
-    count,
-    either,
     in_groups_of,
     in_groups_with,
-    seconds,
-    share,
-    size,
     subject_of,
-    text,
     with_measures,
 )
 
@@ -110,7 +112,8 @@ def conversations(
     # Windows' RPC services listen on dynamic ports.
     is_rpc = (_ROLE == "ephemeral") & pl.col("target").is_in(part.census.serving(_RPC_PORT))
     out_of_place = ~inside & (pl.col("proto") == "tcp") & _PORT.is_in(_NO_TCP_ACROSS_THE_INTERNET)
-    return part.named_flows.filter(~_ROLE.is_in(without), *conditions).with_columns(
+    rows = part.named_flows.filter(~_ROLE.is_in(without), *conditions)
+    return rows.with_columns(
         role=pl.when(is_rpc)
         .then(role("file sharing"))
         .when(inside & _PORT.is_in(_BACK_END_PORTS))
@@ -131,7 +134,7 @@ def measure_channels(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataF
     rows = rows.with_columns(
         recognised=service.str.contains_any(list(_RECOGNISED)) | pl.col("claimed").is_not_null(),
         # An unnamed service tells only if the sensor names any, and saw the start.
-        telling=service.is_not_null().any().over("source")
+        shows_service=service.is_not_null().any().over("source")
         & pl.col("conn_state").is_in(["SF", "S1"]),
         is_heaviest=_CONNECTIONS.max().over("subject") == _CONNECTIONS,
     )
@@ -145,7 +148,7 @@ def measure_channels(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataF
         pl.col("connections", "sent", "received", "failed").sum(),
         pl.col("start").min(),
         pl.col("end", "longest").max(),
-        pl.col("recognised", "telling", "same_network").any(),
+        pl.col("recognised", "shows_service", "same_network").any(),
         *more,
         bare=(pl.col("reputation") == BARE).any(),
         addresses=pl.col("target").n_unique(),
@@ -154,7 +157,7 @@ def measure_channels(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataF
     subjects = subjects.with_columns(
         reputation=pl.when("bare").then(pl.lit(BARE)).otherwise("reputation")
     )
-    is_web = (_ROLE == "web") & (pl.col("proto") == "tcp") & pl.col("telling")
+    is_web = (_ROLE == "web") & (pl.col("proto") == "tcp") & pl.col("shows_service")
     at_home = pl.col("same_network") & (pl.col("reputation") == LOCAL)
     return with_standing(subjects, part.census).with_columns(
         pl.col("peer_hosts").cast(pl.Int64),

@@ -2,59 +2,55 @@
 
 import polars as pl
 
+from flowmoth.features.connection import is_stray
 from flowmoth.features.subjects.logins import IS_LOGIN
+from flowmoth.features.subjects.measure import DIRECTION, ROLE, count, seconds, size
 from flowmoth.features.subjects.part import Part
-from flowmoth.features.subjects.probes import IS_PROBE
-from flowmoth.features.subjects.table import (
-    DIRECTION,
-    ROLE,
-    Subjects,
-    Table,
-    count,
-    in_groups_with,
-    seconds,
-    size,
-)
+from flowmoth.features.subjects.table import CrowdTable, subject_of
 
 _FEWEST_SOURCES = 8
-_SOURCES, _CONNECTIONS = pl.col("source").n_unique(), pl.col("connections")
-# A busy server's own clients fail on its everyday ports all the time.
-_STRAY = IS_PROBE & ~pl.col("role").is_in(
-    ["web", "mail", "housekeeping", "one way", "peer to peer"]
-)
+_CONNECTIONS, _PROBE = pl.col("connections"), pl.col("probe")
+_SOURCE = pl.col("source").hash()
 
 
-def _probed_hosts(part: Part) -> Subjects | None:
-    rows = part.flows.filter(
-        pl.col("failed") > 0, ~pl.col("role").is_in(["broadcast", "notice", "none"])
-    )
-    rows = in_groups_with(rows, ("hour", "target", "direction"), _FEWEST_SOURCES, "source")
-    if rows.is_empty():
-        return None
+def _failures(flows: pl.DataFrame, *_: pl.DataFrame) -> pl.DataFrame:
+    rows = flows.select("flow", "hour", "source", "target", "port", "direction", "role", "probe")
+    is_aimed = ~flows["role"].is_in(["broadcast", "notice", "none"])
+    rows = rows.filter((flows["failed"] > 0) & is_aimed)
+    return rows.with_columns(subject_of("hour", "target", "direction"))
+
+
+def _probed_hosts(part: Part) -> pl.DataFrame:
+    rows = _failures(part.flows).with_columns(_SOURCE, stray=is_stray(_PROBE, pl.col("role")))
     subjects = rows.group_by("subject").agg(
-        pl.col("direction").first(),
-        sources=pl.col("source").filter(_STRAY).n_unique(),
-        ports=pl.col("port").filter(IS_PROBE).n_unique(),
+        pl.col("target", "direction").first(),
+        failing=pl.col("source").n_unique(),
+        sources=pl.col("source").filter("stray").n_unique(),
+        ports=pl.col("port").filter(_PROBE).n_unique(),
     )
-    return Subjects(subjects, rows)
+    return subjects.filter(pl.col("failing") >= _FEWEST_SOURCES)
 
 
-def _login_ports(part: Part) -> Subjects | None:
-    key = ("hour", "target", "port", "direction")
-    rows = in_groups_with(part.flows.filter(IS_LOGIN), key, _FEWEST_SOURCES, "source")
-    if rows.is_empty():
-        return None
-    subjects = rows.group_by("subject").agg(
-        pl.col("direction", "role").min(),
-        sources=_SOURCES,
-        call_sent=(pl.col("sent") / _CONNECTIONS).median(),
-        most_received=(pl.col("received") / _CONNECTIONS).quantile(0.9),
-        longest=pl.col("longest").quantile(0.9),
+def _sessions(flows: pl.DataFrame, *_: pl.DataFrame) -> pl.DataFrame:
+    return flows.filter(IS_LOGIN).with_columns(subject_of("hour", "target", "port", "direction"))
+
+
+def _login_ports(part: Part) -> pl.DataFrame:
+    subjects = (
+        _sessions(part.flows)
+        .group_by("subject")
+        .agg(
+            pl.col("target", "direction", "role").min(),
+            sources=_SOURCE.n_unique(),
+            call_sent=(pl.col("sent") / _CONNECTIONS).median(),
+            most_received=(pl.col("received") / _CONNECTIONS).quantile(0.9),
+            longest=pl.col("longest").quantile(0.9),
+        )
     )
-    return Subjects(subjects, rows)
+    return subjects.filter(pl.col("sources") >= _FEWEST_SOURCES)
 
 
-PROBED_HOSTS = Table(
+PROBED_HOSTS = CrowdTable(
     "probed_hosts",
     "One hour's failed connections to a target, from eight sources on.",
     (
@@ -63,9 +59,9 @@ PROBED_HOSTS = Table(
         count("ports", "the number of ports probed", "ports"),
     ),
     _probed_hosts,
-    by_hour=True,
+    _failures,
 )
-LOGIN_PORTS = Table(
+LOGIN_PORTS = CrowdTable(
     "login_ports",
     "One hour's sessions on a target's login port, from eight sources on.",
     (
@@ -76,5 +72,5 @@ LOGIN_PORTS = Table(
         seconds("longest", "the time within which nine in ten sources' sessions end"),
     ),
     _login_ports,
-    by_hour=True,
+    _sessions,
 )

@@ -8,18 +8,15 @@ from flowmoth.features.names import known
 from flowmoth.features.names.domains import LOCAL, WELL_KNOWN
 from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.features.subjects.mail import MAIL_ROLE, mail_role
+from flowmoth.features.subjects.measure import DIRECTION, count, share, text
 from flowmoth.features.subjects.part import IS_VISIT, Part
 from flowmoth.features.subjects.peers import BARE, PEER_MEASURES, with_standing
 from flowmoth.features.subjects.table import (
-    DIRECTION,
     Subjects,
     Table,
-    count,
     episodes,
     in_groups_with,
     peak,
-    share,
-    text,
     with_measures,
 )
 

@@ -3,17 +3,10 @@
 import polars as pl
 
 from flowmoth.core.addresses import is_address
+from flowmoth.features.subjects.measure import DIRECTION, category, either, text
 from flowmoth.features.subjects.part import Part
 from flowmoth.features.subjects.peers import PEER_MEASURES, with_standing
-from flowmoth.features.subjects.table import (
-    DIRECTION,
-    Subjects,
-    Table,
-    category,
-    either,
-    subject_of,
-    text,
-)
+from flowmoth.features.subjects.table import Subjects, Table, subject_of
 
 
 def _feed_hits(part: Part) -> Subjects | None:

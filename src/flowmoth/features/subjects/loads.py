@@ -3,25 +3,22 @@
 import numpy as np
 import polars as pl
 
+from flowmoth.core.groups import hash_of
 from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.features.subjects.logins import RATE
-from flowmoth.features.subjects.part import Part
-from flowmoth.features.subjects.rhythm import CALL_MEASURES, call_measures, unpack_calls
-from flowmoth.features.subjects.table import (
+from flowmoth.features.subjects.measure import (
     DIRECTION,
     PROTO,
     ROLE,
-    Subjects,
-    Table,
     category,
     count,
     either,
-    in_groups_of,
     share,
     size,
-    subject_of,
-    with_measures,
 )
+from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.rhythm import CALL_MEASURES, call_measures, unpack_calls
+from flowmoth.features.subjects.table import CrowdTable, subject_of, with_measures
 
 _FEWEST_CONNECTIONS, _FEWEST_PACKETS = 60, 400
 _LEAST_HISTORY_MINUTES = 2
@@ -39,21 +36,40 @@ _FLOOD_PACKETS = (
 _BUSY_SECONDS = pl.min_horizontal(pl.col("end") - pl.col("start"), _CONNECTIONS * pl.col("longest"))
 _PACKET_RATE = pl.col("flood_packets") / _BUSY_SECONDS.clip(1)
 # A popular server's many clients each retry slowly, and their rates do not add up to a flood.
-_IS_A_STREAM = (pl.col("flood_packets") >= 20 * _CONNECTIONS) & (_PACKET_RATE >= 2)
+_IS_A_STREAM = (pl.col("flood_packets") >= 20 * _CONNECTIONS) & (pl.col("packet_rate") >= 2)
+_COLUMNS = (
+    *("flow", "hour", "source", "target", "port", "proto", "direction", "role", "empty", "start"),
+    *("last_start", "minutes", "calls", "connections", "sent", "orig_bytes"),
+)
 
 
-def _loads(part: Part) -> Subjects | None:
-    flows = part.flows.filter(~_ROLE.is_in(["broadcast", "notice", "none"])).with_columns(
-        aim=_AIM, rate=RATE, flood_packets=_FLOOD_PACKETS
+def _aimed(flows: pl.DataFrame) -> pl.DataFrame:
+    """The flows that were meant for a service, each with its `service_hour` and `subject`."""
+    return (
+        flows.lazy()
+        .filter(~_ROLE.is_in(["broadcast", "notice", "none"]))
+        .with_columns(aim=_AIM, rate=RATE, flood_packets=_FLOOD_PACKETS)
+        .select(*_COLUMNS, "aim", "rate", "flood_packets", packet_rate=_PACKET_RATE)
+        .with_columns(service_hour=hash_of("hour", *_SERVICE))
+        .with_columns(subject_of("service_hour", "empty", "direction"))
+        .collect(engine="in-memory")
     )
+
+
+def _at_the_peak(rows: pl.DataFrame, subjects: pl.DataFrame) -> pl.DataFrame:
+    hot = pl.col("minutes") & pl.col("hot_minutes") != 0
+    rows = rows.join(subjects.select("subject", "hot_minutes"), "subject")
+    return rows.filter(hot | (pl.col("flood_packets") >= _FEWEST_PACKETS))
+
+
+def _loads(part: Part) -> pl.DataFrame | None:
     heavy = (_CONNECTIONS.sum() >= _FEWEST_CONNECTIONS) | (
         pl.col("flood_packets").max() >= _FEWEST_PACKETS
     )
-    rows = in_groups_of(flows, ("hour", *_SERVICE), heavy).rename({"subject": "service_hour"})
+    rows = _aimed(part.flows).filter(heavy.over("service_hour"))
     before = _hour_before(rows, part)
     if rows.is_empty():
         return None
-    rows = rows.with_columns(subject_of("service_hour", "empty", "direction"))
     subjects = rows.group_by("subject").agg(
         pl.col("service_hour", "hour", "empty", "direction", *_SERVICE).first(),
         pl.col("connections", "sent").sum(),
@@ -63,7 +79,7 @@ def _loads(part: Part) -> Subjects | None:
         ports=pl.col("port").n_unique(),
         source_minute=pl.col("rate").max(),
         packets=pl.col("flood_packets").sum(),
-        packet_rate=_PACKET_RATE.filter(_IS_A_STREAM).sum(),
+        packet_rate=pl.col("packet_rate").filter(_IS_A_STREAM).sum(),
         sized=pl.col("orig_bytes").count() > 0,
     )
     subjects = _with_curves(
@@ -72,19 +88,14 @@ def _loads(part: Part) -> Subjects | None:
     subjects = subjects.filter(
         (pl.col("peak_minute") >= _FEWEST_CONNECTIONS) | (pl.col("packet_rate") > 0)
     )
-    hot = (pl.col("minutes") & pl.col("hot_minutes") != 0) | (
-        pl.col("flood_packets") >= _FEWEST_PACKETS
-    )
-    rows = rows.join(subjects.select("subject", "hot_minutes"), "subject").filter(hot)
-    leaders = rows.filter(
+    leaders = _at_the_peak(rows, subjects).filter(
         pl.col("rate") >= pl.col("rate").max().over("subject") / 2, _CONNECTIONS > 1
     )
-    subjects = with_measures(subjects, call_measures(unpack_calls(leaders))).with_columns(
+    return with_measures(subjects, call_measures(unpack_calls(leaders))).with_columns(
         outcome=either(pl.col("empty"), "failed or empty", "served"),
         per_second=_CONNECTIONS / pl.col("span").clip(1),
         sent_each=pl.when("sized").then(pl.col("sent") / _CONNECTIONS),
     )
-    return Subjects(subjects, rows)
 
 
 def _hour_before(rows: pl.DataFrame, part: Part) -> pl.DataFrame:
@@ -128,7 +139,7 @@ def _with_curves(subjects: pl.DataFrame, rows: pl.DataFrame, part: Part) -> pl.D
     )
 
 
-LOADS = Table(
+LOADS = CrowdTable(
     "loads",
     "One hour's connections to a target's port, the served apart from the failed or empty, from "
     "60 in a minute or hundreds of unanswered packets on. High UDP ports count as one.",
@@ -149,5 +160,5 @@ LOADS = Table(
         *CALL_MEASURES,
     ),
     _loads,
-    by_hour=True,
+    lambda flows, subjects: _at_the_peak(_aimed(flows), subjects),
 )

@@ -3,23 +3,19 @@
 import polars as pl
 
 from flowmoth.features.rollups.rollup import HOUR
-from flowmoth.features.subjects.part import Part
-from flowmoth.features.subjects.rhythm import CALL_MEASURES, call_measures, unpack_calls
-from flowmoth.features.subjects.table import (
+from flowmoth.features.subjects.measure import (
     DIRECTION,
     PORT,
     ROLE,
-    Subjects,
-    Table,
     category,
     count,
-    episodes,
-    in_groups_of,
     seconds,
     share,
     size,
-    with_measures,
 )
+from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.rhythm import CALL_MEASURES, call_measures, unpack_calls
+from flowmoth.features.subjects.table import Subjects, Table, episodes, in_groups_of, with_measures
 
 _LOGIN_ROLES = ("encrypted login", "plain login", "mail", "database", "file sharing")
 _PAUSE = 6 * HOUR

@@ -4,19 +4,14 @@ import polars as pl
 
 from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.features.subjects.census import DNS_PORT, MAIL_PORTS, Census
+from flowmoth.features.subjects.measure import DIRECTION, category, count, either, seconds, share
 from flowmoth.features.subjects.part import Part
 from flowmoth.features.subjects.table import (
-    DIRECTION,
     Subjects,
     Table,
-    category,
-    count,
-    either,
     episodes,
     in_groups_with,
     peak,
-    seconds,
-    share,
     with_measures,
 )
 

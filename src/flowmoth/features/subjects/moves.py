@@ -5,19 +5,14 @@ import polars as pl
 from flowmoth.features.rollups.calls import call_received, call_sent
 from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.features.subjects.census import DIRECTORY_PORTS
+from flowmoth.features.subjects.measure import category, count, either, share, size, text
 from flowmoth.features.subjects.part import Part
 from flowmoth.features.subjects.table import (
     Subjects,
     Table,
-    category,
-    count,
-    either,
     episodes,
     in_groups_of,
     peak,
-    share,
-    size,
-    text,
     with_measures,
 )
 

@@ -1,13 +1,13 @@
 """Part of the rollups, with what every table needs: directions, roles and names."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import polars as pl
 
 from flowmoth.core.finding import direction_of
 from flowmoth.core.groups import hash_of, looked_up
-from flowmoth.core.parallel import shared_property
-from flowmoth.features.connection import port_role
+from flowmoth.features.connection import is_probe, port_role
 from flowmoth.features.names.answers import PAIR, answers_in
 from flowmoth.features.names.domains import LOCAL, describe_names
 from flowmoth.features.names.feeds import Feeds
@@ -30,18 +30,27 @@ class Part:
     def rollup(self, name: str) -> pl.DataFrame:
         return self.rollups.get(name, ROLLUPS[name].empty())
 
-    @shared_property
+    @cached_property
     def flows(self) -> pl.DataFrame:
-        """The flows, open ones included, `located` and with their `role`."""
+        """The flows, open ones included and `located`, with their place (`flow`), their `role`,
+        and whether they are a `probe`, as every ping is.
+        """
         ended = self.rollup("flows").with_columns(still_open=False)
         rows = self.located(pl.concat([ended, *self._open_flows()]).rechunk())
-        return rows.with_columns(role=port_role(pl.col("broadcast"), pl.col("same_network")))
+        role, sent_each = pl.col("role"), pl.col("sent") / pl.col("connections")
+        return (
+            rows.lazy()
+            .with_row_index("flow")
+            .with_columns(role=port_role(pl.col("broadcast"), pl.col("same_network")))
+            .with_columns(probe=is_probe(pl.col("empty") | (role == "ping"), role, sent_each))
+            .collect(engine="in-memory")
+        )
 
-    @shared_property
+    @cached_property
     def named_flows(self) -> pl.DataFrame:
         return self.named(self.flows)
 
-    @shared_property
+    @cached_property
     def lookups(self) -> pl.DataFrame:
         """The look-ups, `located`, whose `peer` is the registered domain.
 
@@ -64,7 +73,7 @@ class Part:
             direction=direction_of(pl.col("source_home"), pl.col("target_home") & ~leaves),
         )
 
-    @shared_property
+    @cached_property
     def answers(self) -> pl.DataFrame:
         """Those that gave a `source` an address that it used, each with its `server`."""
         lookups = self.rollup("lookups").with_columns(server="target")
@@ -72,7 +81,7 @@ class Part:
         used = pl.concat(rows.select(PAIR) for rows in (lookups.clear(), *others))["pair"]
         return answers_in(lookups, "source", "server", used=used)
 
-    @shared_property
+    @cached_property
     def followed_answers(self) -> pl.DataFrame:
         """The answers to whose address the host then connected, other than for DNS."""
         if self.answers.is_empty():
@@ -80,7 +89,7 @@ class Part:
         reached = self.flows.select(PAIR.filter(IS_VISIT))["pair"]
         return self.answers.filter(PAIR.is_in(reached.implode()))
 
-    @shared_property
+    @cached_property
     def hosts(self) -> pl.DataFrame:
         """For each `source`: when it was `last_seen`, and `dns_since` when its look-ups are."""
         lookups = self.rollup("lookups")
@@ -104,13 +113,8 @@ class Part:
             same_network=(source["network"] == target["network"]).fill_null(False),
         ).with_columns(direction=direction_of(pl.col("source_home"), pl.col("target_home")))
 
-    def named(self, located: pl.DataFrame, *, by_anyones_answers: bool = False) -> pl.DataFrame:
-        """With `name`, `peer` and `reputation`: see `peers.with_peers`.
-
-        A part that goes by the hour has no look-ups, so its names come `by_anyones_answers`.
-        """
-        if by_anyones_answers:
-            return with_peers(located, self.answers.clear(), self.hosts.clear(), self.census)
+    def named(self, located: pl.DataFrame) -> pl.DataFrame:
+        """With `name`, `peer` and `reputation`: see `peers.with_peers`."""
         return with_peers(located, self.answers, self.hosts, self.census)
 
     def _open_flows(self) -> list[pl.DataFrame]:

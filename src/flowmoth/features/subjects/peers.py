@@ -16,7 +16,7 @@ from flowmoth.features.names.domains import (
     describe_names,
 )
 from flowmoth.features.subjects.census import Census
-from flowmoth.features.subjects.table import Measure, category, count, either, share
+from flowmoth.features.subjects.measure import Measure, category, count, either, share
 
 POPULAR = "popular"
 """Among the million most visited domains."""

@@ -1,50 +1,44 @@
 """Scans and sweeps: one source's probes of many ports, or of many hosts."""
 
-import numpy as np
 import polars as pl
 
-from flowmoth.core.groups import hash_of, merged_by
+from flowmoth.core.groups import hash_of
 from flowmoth.features.rollups.rollup import HOUR
-from flowmoth.features.subjects.part import Part
-from flowmoth.features.subjects.table import (
+from flowmoth.features.subjects.measure import (
     DIRECTION,
     PORT,
     PROTO,
     ROLE,
-    Subjects,
-    Table,
     category,
     count,
-    episodes,
-    in_groups_with,
-    peak,
     seconds,
     share,
     size,
+)
+from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.table import (
+    Subjects,
+    Table,
+    episodes,
+    in_groups_with,
+    peak,
     subject_of,
     with_measures,
 )
 
 _PAUSE = 6 * HOUR
-_MOST_PROBE_BYTES = 300
 _FEW_TRIES = 5
 _CONNECTIONS, _ROLE = pl.col("connections"), pl.col("role")
-_OF_A_SWEEP = (
-    *("hour", "source", "target", "port", "proto", "subnet", "direction", "role", "empty"),
-    *("start", "connections", "failed", "sent"),
+_COLUMNS = (
+    *("flow", "hour", "source", "target", "port", "proto", "subnet", "direction", "role"),
+    *("empty", "probe", "start", "connections", "failed", "sent"),
 )
-_FAILED = pl.col("failed") > 0
-
-IS_PROBE = (
-    (pl.col("empty") | (_ROLE == "ping"))
-    & ~_ROLE.is_in(["broadcast", "notice", "none", "reply", "traceroute"])
-    & (pl.col("sent") <= _MOST_PROBE_BYTES * _CONNECTIONS)
-)
-"""Small requests that came to nothing where an answer was to be expected, and pings."""
+_FAILED, _PROBE = pl.col("failed") > 0, pl.col("probe")
 
 
 def _scans(part: Part) -> Subjects | None:
-    rows = part.flows.filter(IS_PROBE, pl.col("proto") != "icmp", pl.col("port").is_not_null())
+    has_port = (pl.col("proto") != "icmp") & pl.col("port").is_not_null()
+    rows = part.flows.select(_COLUMNS).filter(_PROBE, has_port)
     rows = in_groups_with(rows, ("source", "target"), 3, "port")
     if rows.is_empty():
         return None
@@ -53,15 +47,15 @@ def _scans(part: Part) -> Subjects | None:
         pl.col("start").min(),
         failed=_FAILED.any(),
         # Clients come back to a port that is down, and connect from ephemeral ones.
-        telling=(_CONNECTIONS.mean() <= _FEW_TRIES) & (_ROLE != "ephemeral").all(),
+        seldom=(_CONNECTIONS.mean() <= _FEW_TRIES) & (_ROLE != "ephemeral").all(),
     )
-    closed = ports.filter("failed", "telling")
+    closed = ports.filter("failed", "seldom")
     subjects = with_measures(
         rows.group_by("subject").agg(pl.col("source", "target", "subnet", "direction").first()),
         closed.group_by("subject").len("closed_ports"),
         peak(closed, 60, "closed_ports_minute"),
         peak(ports.filter("failed"), HOUR, "failed_ports_hour"),
-        peak(ports.filter("telling", proto="tcp"), 60, "probed_ports_minute"),
+        peak(ports.filter("seldom", proto="tcp"), 60, "probed_ports_minute"),
     ).fill_null(0)
     alike = pl.col("target").filter(pl.col("closed_ports") >= 3).n_unique().over("source", "subnet")
     return Subjects(subjects.with_columns(hosts_alike=alike), rows)
@@ -69,8 +63,8 @@ def _scans(part: Part) -> Subjects | None:
 
 def _sweeps(part: Part) -> Subjects | None:
     service = ("source", "port", "proto")
-    flows = part.flows.select(_OF_A_SWEEP).with_row_index("flow")
-    probes = in_groups_with(flows.filter(IS_PROBE), service, 5, "target")
+    flows = part.flows.select(_COLUMNS)
+    probes = in_groups_with(flows.filter(_PROBE), service, 5, "target")
     if probes.is_empty():
         return None
     swept = subject_of(*service).is_in(probes["subject"].unique().implode())
@@ -78,7 +72,7 @@ def _sweeps(part: Part) -> Subjects | None:
     scopes = {"anywhere": service, "in one subnet": (*service, "subnet")}
     found = [_sweep(probes, used, key, scope, part) for scope, key in scopes.items()]
     subjects, rows = map(pl.concat, zip(*found, strict=True))
-    failing = flows.lazy().filter(_FAILED, IS_PROBE).group_by("source")
+    failing = flows.lazy().filter(_FAILED, _PROBE).group_by("source")
     lost = failing.agg(lost=hash_of("target").n_unique()).collect(engine="in-memory")
     focus = (pl.col("dead_hosts") / pl.col("lost")).clip(0, 1)
     return Subjects(subjects.join(lost, "source", "left").with_columns(focus=focus), rows)
@@ -119,16 +113,11 @@ def _hosts(kinds: list[pl.DataFrame]) -> pl.DataFrame:
     """For each subject's target: its `start` and `tries`, and if it was only `probed` or `dead`."""
     dead = pl.col("failed") == _CONNECTIONS
     rows = pl.concat(
-        one.select("subject", "target", "start", tries=_CONNECTIONS, probed=IS_PROBE, dead=dead)
+        one.select("subject", "target", "start", tries=_CONNECTIONS, probed=_PROBE, dead=dead)
         for one in kinds
     )
-    return merged_by(
-        rows,
-        ("subject", "target"),
-        start=np.minimum,
-        tries=np.add,
-        probed=np.logical_and,
-        dead=np.logical_and,
+    return rows.group_by(hash_of("subject", "target").alias("host")).agg(
+        pl.first("subject"), pl.min("start"), pl.sum("tries"), pl.col("probed", "dead").all()
     )
 
 

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from flowmoth.core.groups import order_within
 from flowmoth.features.rollups import calls as packed
 from flowmoth.features.rollups.rollup import HOUR
-from flowmoth.features.subjects.table import SUBJECT, Measure, count, seconds, share, size, text
+from flowmoth.features.subjects.measure import Measure, count, seconds, share, size, text
+from flowmoth.features.subjects.table import SUBJECT
 
 RHYTHM_MEASURES = (
     seconds("period", "the typical time between calls"),
@@ -46,15 +46,13 @@ def unpack_calls(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.filter(_CALL.list.len() > 0).sort("subject", "hour")
     is_new = SUBJECT.ne_missing(SUBJECT.shift())
     hours = rows.select((is_new | (pl.col("hour").diff() != 0)).cum_sum()).to_series()
-    calls = rows.with_columns(
-        pl.col("known_until").min().over(hours), place=hours.cast(pl.Int64)
-    ).explode("calls", empty_as_null=False)
+    calls = rows.with_columns(pl.col("known_until").min().over(hours), place=hours)
+    calls = calls.explode("calls", empty_as_null=False).sort("place", "calls")
     millisecond = pl.col("hour").cast(pl.Int64) * (HOUR * 1000) + packed.call_millisecond(_CALL)
     slot = pl.col("millisecond") // packed.SLOT_MS
     after_a_cut = pl.col("known_until").shift().is_not_null() & (pl.col("hour").diff() != 0)
     return (
-        calls[order_within(calls["place"].to_numpy(), calls["calls"].to_numpy())]
-        .with_columns(millisecond=millisecond)
+        calls.with_columns(millisecond=millisecond)
         .filter((pl.col("millisecond") / 1000 <= pl.col("known_until") + 0.0005).fill_null(True))
         .filter(is_new | slot.ne_missing(slot.shift()))
         .select(

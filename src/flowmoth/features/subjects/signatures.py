@@ -2,8 +2,9 @@
 
 import polars as pl
 
+from flowmoth.features.subjects.measure import DIRECTION, count, text
 from flowmoth.features.subjects.part import Part
-from flowmoth.features.subjects.table import DIRECTION, Subjects, Table, count, subject_of, text
+from flowmoth.features.subjects.table import Subjects, Table, subject_of
 
 
 def _signatures(part: Part) -> Subjects | None:

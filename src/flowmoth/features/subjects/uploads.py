@@ -3,16 +3,9 @@
 import polars as pl
 
 from flowmoth.features.subjects.channels import CHANNEL_MEASURES, conversations, measure_channels
+from flowmoth.features.subjects.measure import category, count, either, size
 from flowmoth.features.subjects.part import Part
-from flowmoth.features.subjects.table import (
-    Subjects,
-    Table,
-    category,
-    count,
-    either,
-    in_groups_of,
-    size,
-)
+from flowmoth.features.subjects.table import Subjects, Table, in_groups_of
 
 _LEAST_BYTES = 500_000
 _FTP_DATA_PORT = 20

@@ -14,8 +14,9 @@ from flowmoth.core.spilling import needing_room
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.features.names.claims import ClaimMatcher
+from flowmoth.features.rollups.parts import Segment
 from flowmoth.features.rollups.records import roll_up
-from flowmoth.features.rollups.store import RollupStore, Segment
+from flowmoth.features.rollups.store import RollupStore
 from flowmoth.io.file_streams import Reading
 from flowmoth.io.logs.bundles import SilentTally
 from flowmoth.io.ordering.copies import fingerprints

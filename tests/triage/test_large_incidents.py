@@ -1,3 +1,5 @@
+import tempfile
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,7 +9,6 @@ from flowmoth.core.tally import Tally
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.pipeline.analyzer import Analyzer
 from flowmoth.pipeline.setup import Setup
-from flowmoth.triage import folding
 from tests.traffic import DESK, REFUSED, SERVER, connections, judge, timer
 
 COUNT = 6000
@@ -30,30 +31,35 @@ def exact():
     return totals(judge(FLOOD, SWEEP, BEACON))
 
 
-def test_folded_incidents_keep_their_totals_and_say_that_counts_are_low(exact, monkeypatch):
-    monkeypatch.setattr(folding, "MOST_FINDINGS", 6000)
-    judgement = judge(FLOOD, SWEEP, BEACON, tally=(tally := Tally()))
-    assert set(exact) == {"flood", "host sweep", "beacon"}
-    assert totals(judgement) == exact
-    assert judgement.findings.height <= folding.MOST_FINDINGS < 2 * COUNT
-    assert not tally.partial
-    told = {one.family: one.reasons[0].text for one in judgement.incidents}
-    assert ["at least" in told[family] for family in sorted(told)] == [False, True, True]
-    assert {one.family for one in judgement.incidents if not one.at_least} == {"beacon"}
+def test_thousands_of_addresses_are_a_few_findings_with_exact_counts():
+    judgement = judge(FLOOD, SWEEP, BEACON)
+    flood, sweep = (
+        next(one for one in judgement.incidents if one.family == family)
+        for family in ("flood", "host sweep")
+    )
+    assert (flood.source_count, sweep.target_count) == (COUNT, COUNT)
+    assert judgement.findings.rows.height < 100
+    assert judgement.evidence.select("connections")["connections"].sum() == 2 * COUNT + 120
 
 
-def test_too_many_separate_findings_are_a_loss(monkeypatch):
-    monkeypatch.setattr(folding, "MOST_FINDINGS", 60)
-    beacons = [connections(timer(60, 100), f"10.0.2.{n}", _HOSTS[n * 99]) for n in range(1, 60)]
-    assert 0 < len(judge(*beacons, tally=(tally := Tally())).incidents) < len(beacons)
-    assert "too many separate findings" in tally.losses[0]
+def test_evidence_on_disk_goes_with_its_judgement(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with RollupStore(most_rows=2500) as store:
+        analyzer = Analyzer(Setup(), Tally(), store)
+        analyzer.take(SWEEP)
+        judgement = analyzer.judge()
+    assert any(tmp_path.iterdir())
+    assert judgement.incidents[0].connections == COUNT
+    del judgement
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_huge_source_and_a_huge_target_are_judged_in_pieces(exact):
     with RollupStore(most_rows=2500) as store:
         watch = Analyzer(Setup(), tally := Tally(), store)
         watch.take(Events.concat([FLOOD, SWEEP, BEACON]))
-        parts = [*(part["flows"] for part in store.by_source()), *store.by_hour("flows")]
+        cut = store.parts()
+        parts = [*cut.map_sources(lambda part: part["flows"]), *cut.map_hours(iter)]
         found = totals(watch.judge())
     assert max(map(len, parts)) <= 2500
     assert pl.concat(parts)["connections"].sum() == 2 * (2 * COUNT + 120)
@@ -79,8 +85,7 @@ def test_a_scanners_quiet_channels_stay_whole_and_a_busy_source_is_a_loss():
     assert "a source has over" in judged(answered)[1][0]
 
 
-def test_the_ignore_list_hides_folded_findings_too(monkeypatch, tmp_path):
-    monkeypatch.setattr(folding, "MOST_FINDINGS", 6000)
+def test_the_ignore_list_hides_part_of_a_crowd(tmp_path):
     (tmp_path / "ignore.toml").write_text('sources = ["10.0.1.9", "198.18.0.0/24"]')
     found = totals(judge(FLOOD, SWEEP, tally=(tally := Tally()), ignore=tmp_path / "ignore.toml"))
     assert {family: one[1] for family, one in found.items()} == {"flood": COUNT - 250}
