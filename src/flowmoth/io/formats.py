@@ -69,6 +69,10 @@ class LogFormat:
     """or if an early line has all the names in one of these, in lower case with underscores."""
     refusals: Mapping[str, str] = field(default_factory=dict)
     """For a start that matches one of these patterns, why the log cannot be read."""
+    without_header: bytes = b""
+    """A pattern for a record, by which a log that has lost its header is told from other text."""
+    companions: Mapping[str, bytes] = field(default_factory=dict)
+    """The sensor's other files, which nothing else shows: part of a name, and how each begins."""
     precedence: int = 0
     """Of two formats that fit, the higher wins."""
     in_parquet: bool = False

@@ -12,7 +12,7 @@ from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.io.file_streams import Reading
-from flowmoth.io.formats import detect_format
+from flowmoth.io.formats import detect_format, log_formats
 from flowmoth.io.logs.cells import field_key
 from flowmoth.io.logs.reader import TRAFFIC_FORMATS, OtherLogError, read_typed
 from flowmoth.io.ordering.copies import Copies
@@ -24,12 +24,10 @@ from flowmoth.logkinds.catalog import KINDS
 
 OTHER_FILES = "files of other kinds"
 
-_ZEEK_RECORD = re.compile(rb"\d+\.\d{6}\tC[A-Za-z\d]{12,20}\t")  # a time and a uid
 # Plain text that sensors and publishers keep beside their logs. Any other may be a damaged log.
 _COMPANIONS = re.compile(
     r"(?i)(conn-summary|std(err|out)|fast|stats|suricata|readme|licen[cs]e)\b.*|.*\.md"
 )
-_TIMELESS_ZEEK_JSON = re.compile(rb'\{"name":\s*"[^"]*\.(zeek|bro)"')  # loaded_scripts.log
 
 
 def traffic_sources(sources: Sequence[Source], tally: Tally) -> list[Source]:
@@ -37,13 +35,13 @@ def traffic_sources(sources: Sequence[Source], tally: Tally) -> list[Source]:
     traffic, companions, refusals, headless = [], 0, [], None
     for source in sources:
         try:
-            if "loaded_scripts" in source.name and _TIMELESS_ZEEK_JSON.match(source.head):
+            if _is_sensors_companion(source):
                 companions += 1
             elif detect_format(source) in TRAFFIC_FORMATS:
                 traffic.append(source)
-            elif _ZEEK_RECORD.match(source.head):
+            elif sensor := _sensor_without_header(source):
                 headless = (
-                    f"{source.name} is a Zeek log without its header: "
+                    f"{source.name} is a {sensor} log without its header: "
                     "give the whole file, with --follow if it is still being written"
                 )
                 refusals.append(headless)
@@ -59,6 +57,16 @@ def traffic_sources(sources: Sequence[Source], tally: Tally) -> list[Source]:
     elif headless:
         raise InputError(headless)
     return traffic
+
+
+def _is_sensors_companion(source: Source) -> bool:
+    known = (pair for format in log_formats().values() for pair in format.companions.items())
+    return any(name in source.name and re.match(start, source.head) for name, start in known)
+
+
+def _sensor_without_header(source: Source) -> str | None:
+    formats = (one for one in log_formats().values() if one.without_header)
+    return next((one.sensor for one in formats if re.match(one.without_header, source.head)), None)
 
 
 def read_traffic(

@@ -46,7 +46,8 @@ class Zeek:
     paths: tuple[str, ...]
     """What Zeek calls it, in the header and in the file's name."""
     known_by: tuple[str, ...] = ()
-    """Where no path is stated, any one of these fields shows the kind."""
+    """Where no path is stated, any one of these fields shows the kind. JSON leaves out the fields
+    that are unset, so every record must have one of them."""
     unless: tuple[str, ...] = ()
     """Fields of another log that has some of those too."""
 

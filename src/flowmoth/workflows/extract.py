@@ -79,7 +79,8 @@ def _check(inputs: Data, output: FilePath, log: str, incident: str | None) -> No
         )
     if log not in LOGS:
         raise InputError(f"cannot extract the log {log!r}: choose among {', '.join(LOGS)}")
-    if incident and (log == "channels" or (log != "conn" and ending in CAPTURE_ENDINGS)):
+    has_uid = log in KINDS and "uid" in KINDS[log].fields
+    if incident and (not has_uid or (log != "conn" and ending in CAPTURE_ENDINGS)):
         raise InputError(f"--log {log} does not go with this use of --incident")
     check_output(output, input_paths(inputs))
 

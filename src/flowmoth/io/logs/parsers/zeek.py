@@ -200,13 +200,14 @@ _TSV = LogFormat(
     times_in_microseconds=True,
 )
 FORMATS = [
-    _TSV,
+    replace(_TSV, without_header=rb"\d+\.\d{6}\tC[A-Za-z\d]{12,20}\t"),  # a time and a uid
     replace(
         _TSV,
         name="zeek-json",
         parser=ZeekJsonParser,
         pattern="",
         json_keys="ts|_path|id[._]orig_h",
+        companions={"loaded_scripts": rb'\{"name":\s*"[^"]*\.(zeek|bro)"'},  # it has no times
         # The fast path does not keep the order by which records are traced to their files.
         bundle_bytes=SCAN_BYTES,
     ),
