@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 Scored = tuple[pl.DataFrame, pl.DataFrame | None]
 """A step's window features, and the model's verdicts on them."""
 
-NAMES_ALONE = "the input has TLS or HTTP records and no connections: give conn.log too"
+_NAMES_ALONE = "the input has TLS or HTTP records and no connections: give conn.log too"
 
 
 def needs_exact_order(setup: Setup) -> bool:
@@ -75,11 +75,19 @@ class Analyzer:
             self._flagger.finish()
             del self._flagger
 
-    def judge(self, most_leads: int = 100, *, last: bool = True) -> Judgement:
-        """The `last` judgement of a job also goes into its tally."""
-        if last and self._flagger is not None:
+    def judge(self, most_leads: int = 100, *, more_may_come: bool = False) -> Judgement:
+        """The last judgement of a job, which also goes into its tally.
+
+        Names without any connection are an error, unless a later run may bring the connections.
+        """
+        if self._flagger is not None:
             self._flagger.finish()
-        return judge(self.store, self.setup, self._tally, most_leads, self._n_jobs, last=last)
+        judgement = judge(self.store, self.setup, self._tally, most_leads, self._n_jobs)
+        if judgement.period is None and self.claims.met_records:
+            if not more_may_come:
+                raise InputError(_NAMES_ALONE)
+            self._tally.warn(_NAMES_ALONE)
+        return judgement
 
     @cached_property
     def _flagger(self) -> "Flagger | None":
@@ -102,10 +110,7 @@ def judge_all(
         analyzer = Analyzer(setup, tally, store, n_jobs)
         for events in stream:
             analyzer.take(events)
-        judgement = analyzer.judge(most_leads)
-    if judgement.period is None and analyzer.claims.met_records:
-        raise InputError(NAMES_ALONE)
-    return judgement
+        return analyzer.judge(most_leads)
 
 
 def judge_traffic(inputs: Data, setup: Setup, tally: Tally, most_leads: int = 100) -> Judgement:

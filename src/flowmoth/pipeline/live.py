@@ -13,6 +13,7 @@ import polars as pl
 from flowmoth.core.events import Events
 from flowmoth.core.schema import CONNECTION_SCHEMA
 from flowmoth.core.tally import Tally
+from flowmoth.features.names.claims import NAME_COLUMNS
 from flowmoth.io.live.follower import Follower
 from flowmoth.io.ordering.external_sort import Traffic
 from flowmoth.io.ordering.present import LONGEST_LAG
@@ -32,7 +33,7 @@ from flowmoth.triage.overview import Overview
 COMMIT_SECONDS = 15.0
 """Between commits, when there is no event to print. What came since is read again after a kill."""
 
-_NAMED_CONNECTIONS = {**CONNECTION_SCHEMA, "claimed": pl.String, "proxied": pl.Boolean}
+_NAMED_CONNECTIONS = {**CONNECTION_SCHEMA, **NAME_COLUMNS}
 
 
 class LiveRun:

@@ -15,8 +15,10 @@ from flowmoth.features.names.claims import CLAIM_SCHEMA
 from flowmoth.features.rollups.parts import Segment
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.io.ordering.present import Present
-from flowmoth.pipeline.analyzer import NAMES_ALONE, Analyzer
+from flowmoth.pipeline.analyzer import Analyzer
 from flowmoth.pipeline.judgement import Judgement
+from flowmoth.pipeline.judging import judge
+from flowmoth.pipeline.late_names import RecentConnections
 from flowmoth.pipeline.setup import Setup
 from flowmoth.state.database import writing
 from flowmoth.state.dismissals import Dismissals
@@ -41,6 +43,8 @@ class Snapshot:
 
     segments: Sequence[Segment]
     present: float
+    horizon: float
+    """What ended before this is pruned once it has been judged."""
     new_since: float
     """The earliest end among the records that no full judgement has seen."""
     known: frozenset[str]
@@ -60,6 +64,7 @@ class Monitor:
         self._retired = Retired(next(iter(state.frames["retired"]), None))
         for pending in state.frames["claims"]:
             self.analyzer.claims.pending = conformed(pending, CLAIM_SCHEMA)
+        self._recent = RecentConnections(state, self.analyzer.claims)
         self._finished: list[Entry] = []
         self._dismissals = Dismissals()
         self.dismissals_changed()
@@ -83,8 +88,10 @@ class Monitor:
             self.present.see(max(times.values(), key=len))
         elif "conn" in times:
             self.present.see(times["conn"])
+        named = self.analyzer.claims.named(events)
         with writing(self.state.folder):
-            return self.analyzer.roll_up(events)
+            self._recent.add(named)
+        return named
 
     def flag(self, named: Events) -> None:
         if named.conn.height:
@@ -101,9 +108,13 @@ class Monitor:
         """For a full judgement, which `conclude` must follow."""
         since = self._being_judged_since = min(self._unjudged_since, self._being_judged_since)
         self._unjudged_since = math.inf
-        segments = self._segments()
+        before = horizon(self._segments(), self.present.time)
+        with writing(self.state.folder):
+            self._recent.release(before)
+            self.state.store.flush()
+        segments = tuple(self.state.store.segments)
         self._in_use = {segment.path for segment in segments}
-        return Snapshot(segments, self.present.time, since, frozenset(self.ledger.entries))
+        return Snapshot(segments, self.present.time, before, since, frozenset(self.ledger.entries))
 
     def judge(self, snapshot: Snapshot) -> Judgement:
         """It changes nothing that reading uses, so it may run beside it."""
@@ -115,7 +126,7 @@ class Monitor:
     def judge_latest(self, since: float, new_since: float) -> None:
         """Judge only the traffic `since` a time, and announce what began after `new_since`."""
         with writing(self.state.folder):
-            compact(self.state.store, self._in_use)
+            compact(self.state.store, self._in_use | self._recent.paths)
             store = self._store_of([one for one in self._segments() if one.end >= since])
             store.forget(since)
         self.dismissals_changed()
@@ -125,9 +136,7 @@ class Monitor:
 
     def finish(self, *, growth_is_news: bool = False) -> None:
         """The last judgement of a run, which also goes into its tally."""
-        snapshot, judgement = self.snapshot(), self.analyzer.judge()
-        if judgement.period is None and self.analyzer.claims.met_records:
-            self._tally.warn(NAMES_ALONE)  # no error, for they wait in the state
+        snapshot, judgement = self.snapshot(), self.analyzer.judge(more_may_come=True)
         self.conclude(snapshot, judgement, snapshot.present, growth_is_news)
 
     def conclude(
@@ -155,16 +164,19 @@ class Monitor:
             self.progress = replace(self.progress, period=(min(times), max(times)))
         with writing(self.state.folder):
             self._prune(snapshot, grouped, evidence)
-            compact(self.state.store)
+            compact(self.state.store, self._recent.paths)
 
     def commit(self, records: Records, frames: Frames) -> None:
         """The `records` and `frames` are the reader's."""
         unjudged = min(self._unjudged_since, self._being_judged_since)
         progress = replace(self.progress, present=self.present.time, unjudged_since=unjudged)
         records = {**records, "entry": self.ledger.entries, "progress": {"": progress}}
+        with writing(self.state.folder):
+            self._recent.flush()
         if self.state.is_durable:
             frames = {
                 **frames,
+                **self._recent.frames(),
                 "claims": [self.analyzer.claims.pending],
                 "retired": [self._retired.rows],
             }
@@ -179,6 +191,7 @@ class Monitor:
 
     def _segments(self) -> tuple[Segment, ...]:
         with writing(self.state.folder):
+            self._recent.flush()
             self.state.store.flush()
         return tuple(self.state.store.segments)
 
@@ -186,7 +199,7 @@ class Monitor:
         return RollupStore(self.state.folder / SUBFOLDER, segments)
 
     def _judged(self, store: RollupStore) -> Judgement:
-        return Analyzer(self._setup, self._tally, store).judge(last=False)
+        return judge(store, self._setup, self._tally, last=False)
 
     def _incidents(self, grouped: pl.DataFrame, evidence: Evidence) -> list[Incident]:
         return summarise(grouped, self._dismissals.applied(evidence), self._setup.behaviours)
@@ -199,13 +212,13 @@ class Monitor:
 
     def _prune(self, snapshot: Snapshot, grouped: pl.DataFrame, evidence: Evidence) -> None:
         """Only what this judgement has seen, so that a record that comes late is judged too."""
-        before = horizon(snapshot.segments, snapshot.present)
+        before = snapshot.horizon
         if before == -math.inf or self.progress.horizon == before <= snapshot.new_since:
             return
         self._retired.retire(grouped, evidence, before)
-        judged, store = self._store_of(snapshot.segments), self.state.store
+        store, seen = self.state.store, {segment.path for segment in snapshot.segments}
+        judged = self._store_of([one for one in store.segments if one.path in seen])
         judged.forget(before)
-        seen = {segment.path for segment in snapshot.segments}
         store.segments = judged.segments + [one for one in store.segments if one.path not in seen]
         self.progress = replace(self.progress, horizon=before)
         claims = self.analyzer.claims

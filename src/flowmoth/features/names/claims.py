@@ -10,6 +10,8 @@ from flowmoth.core.tally import Tally
 CLAIM_SCHEMA = pl.Schema(
     {"uid": pl.String, "ts": pl.Float64, "claimed": pl.String, "proxied": pl.Boolean}
 )
+NAME_COLUMNS = {"claimed": pl.String, "proxied": pl.Boolean, "claimed_at": pl.Float64}
+"""What a connection gains from its claim."""
 MAX_PENDING = 2_000_000
 """The most claims that wait for their connections to end."""
 _LONGEST_NAME = 253
@@ -56,7 +58,7 @@ class ClaimMatcher:
         """Whether any TLS or HTTP record has come, with a name or without."""
 
     def named(self, events: Events) -> Events:
-        """The step with `claimed` and `proxied` added to its connections."""
+        """The step with the `NAME_COLUMNS` added to its connections."""
         if events.ssl.height or events.http.height:
             self.met_records = True
             self.add(claims_in(events))
@@ -64,28 +66,55 @@ class ClaimMatcher:
         return events.with_logs(open_conn=still_open, conn=self._name(events.conn, ended=True))
 
     def add(self, claims: pl.DataFrame) -> None:
-        """Of a connection's claims, a proxy's target counts first, and then the earliest."""
         if claims.is_empty():
             return
-        held = pl.concat([self.pending, claims])
-        rivals = held["uid"].is_duplicated()
-        best = held.filter(rivals).sort(~pl.col("proxied"), "ts", "claimed")
-        self.pending = pl.concat([held.filter(~rivals), best.unique("uid", keep="first")])
+        self.pending = _best(pl.concat([self.pending, claims]))
         surplus = self.pending.height - MAX_PENDING
         if surplus > 0:
             surplus += MAX_PENDING // 10
             self.pending = detached(self.pending.sort("ts")[surplus:])
             self._tally.add("evicted", "names whose connections had not come", surplus)
 
+    def renamed(self, connections: pl.DataFrame, *, ended: bool) -> pl.DataFrame | None:
+        """Connections that were named before, if claims that have come since change any name."""
+        late = self.pending.join(connections.select("uid"), "uid", "semi")
+        if late.is_empty():
+            return None
+        if ended:
+            self.pending = detached(self.pending.join(late, "uid", "anti"))
+        earlier = connections.select("uid", pl.col("claimed_at").alias("ts"), "claimed", "proxied")
+        best = _best(pl.concat([earlier.drop_nulls(), late]))
+        names = _names(best, _places(connections, best))
+        is_same = names.equals(connections.select(*NAME_COLUMNS))
+        return None if is_same else connections.with_columns(names)
+
     def _name(self, connections: pl.DataFrame, *, ended: bool) -> pl.DataFrame:
         """Connections that have ended use their claim up."""
         if self.pending.is_empty() or connections.is_empty():
-            return connections.with_columns(claimed=pl.lit(None, pl.String), proxied=False)
-        waiting = self.pending.select("uid").with_row_index("place")
-        places = connections.select("uid").join(waiting, "uid", "left", maintain_order="left")[
-            "place"
-        ]
-        claims = self.pending.select(pl.col("claimed", "proxied").gather(places))
+            return connections.with_columns(
+                claimed=pl.lit(None, pl.String), proxied=False, claimed_at=pl.lit(None, pl.Float64)
+            )
+        places = _places(connections, self.pending)
+        names = _names(self.pending, places)
         if ended:
-            self.pending = detached(self.pending.filter(~waiting["place"].is_in(places.implode())))
-        return connections.hstack(claims.with_columns(pl.col("proxied").fill_null(False)))
+            is_used = pl.int_range(pl.len(), dtype=places.dtype).is_in(places.implode())
+            self.pending = detached(self.pending.filter(~is_used))
+        return connections.hstack(names)
+
+
+def _best(claims: pl.DataFrame) -> pl.DataFrame:
+    """One claim a connection: a proxy's target counts first, and then the earliest."""
+    rivals = claims["uid"].is_duplicated()
+    ranked = claims.filter(rivals).sort(~pl.col("proxied"), "ts", "claimed")
+    return pl.concat([claims.filter(~rivals), ranked.unique("uid", keep="first")])
+
+
+def _places(connections: pl.DataFrame, claims: pl.DataFrame) -> pl.Series:
+    """Where each connection's claim stands, or null."""
+    numbered = claims.select("uid").with_row_index("place")
+    return connections.select("uid").join(numbered, "uid", "left", maintain_order="left")["place"]
+
+
+def _names(claims: pl.DataFrame, places: pl.Series) -> pl.DataFrame:
+    names = claims.select("claimed", "proxied", claimed_at="ts").select(pl.all().gather(places))
+    return names.with_columns(pl.col("proxied").fill_null(False))

@@ -38,14 +38,15 @@ def judge_on_cluster(
         if needs_exact_order(setup):
             analyzer.take_all(source.events(), partial(cluster.map, most_ahead=_STEPS_AHEAD))
         else:
-            _roll_up(source.files, store, tally, cluster, progress)
+            results = _roll_up(source.files, store, tally, cluster, progress)
+            analyzer.claims.met_records = any(result.met_names for result in results)
         progress("judging", _READING_SHARE)
         return analyzer.judge()
 
 
 def _roll_up(
     files: Sequence[Source], store: ClusterStore, tally: Tally, cluster: Cluster, progress: Progress
-) -> None:
+) -> list[SpanResult]:
     spans = cut(files, cluster.threads())
     read: dict[Span, SpanResult] = {}
     while unread := [span for span in spans if span not in read]:
@@ -66,6 +67,7 @@ def _roll_up(
     account_for(input_name(files), sum(result.records for result in results), reading)
     for events in held_back(results, store.folder, tally):
         store.add(roll_up(events))
+    return results
 
 
 def _read(

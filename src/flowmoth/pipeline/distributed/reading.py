@@ -36,6 +36,7 @@ class SpanResult:
     records: int = 0
     latest: float = -math.inf
     """The greatest `ts` of its records."""
+    met_names: bool = False
     segments: list[Segment] = field(default_factory=list)
     frames: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """File names by content: the `prints` of all records, the `claims` that found no connection,
@@ -85,7 +86,7 @@ def _read_into(folder: Path, span: Span) -> SpanResult:
         store.add(roll_up(claims.named(Events.of(own))))
     store.flush()
     result.keep("claims", claims.pending, folder)
-    result.segments = store.segments
+    result.segments, result.met_names = store.segments, claims.met_records
     return result
 
 
