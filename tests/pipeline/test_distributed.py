@@ -1,11 +1,9 @@
 """An archive in spans equals the whole. tests/test_cluster.py does the same on real workers."""
 
 import gzip
-import pickle
 import zipfile
 from dataclasses import replace
 
-import cloudpickle
 import numpy as np
 import polars as pl
 import pytest
@@ -24,28 +22,9 @@ from flowmoth.simulate.network import START, simulate_connections, simulate_even
 from flowmoth.simulate.pcap import write_pcap
 from flowmoth.simulate.zeek import write_zeek, write_zeek_folder
 from flowmoth.workflows.detect import stream_detections
+from tests.pipeline.elsewhere import Elsewhere
 
 HOUR = 3600
-
-
-class Elsewhere:
-    """Stands for a cluster. `before_tasks` is called once the command has looked at the files."""
-
-    def __init__(self, before_tasks=lambda: None):
-        self.tasks, self._before_tasks = [], before_tasks
-
-    def threads(self):
-        return 2
-
-    def map(self, function, items, most_ahead=None):
-        self._before_tasks()
-        for item in items:
-            self.tasks.append((getattr(function, "func", function).__name__, item))
-            travelled, item = pickle.loads(cloudpickle.dumps((function, item)))
-            yield pickle.loads(pickle.dumps(travelled(item)))
-
-    def given(self, function):
-        return [item for name, item in self.tasks if name == function]
 
 
 @pytest.fixture(scope="module")
@@ -263,8 +242,12 @@ def test_a_file_that_workers_do_not_see_is_no_partial_result(office, tmp_path, c
         detected(tmp_path, Elsewhere(lambda: change(tmp_path / "1/conn.log")))
 
 
-def test_an_archive_without_records_is_refused_alike(office, tmp_path):
+def test_an_archive_without_connections_is_refused_alike(office, tmp_path):
     write_zeek(office.conn.clear(), tmp_path / "conn.log")
     for cluster in (None, Elsewhere()):
         with pytest.raises(InputError, match="holds no connections"):
+            detected(tmp_path, cluster)
+    write_zeek_folder(Events(ssl=office.ssl), tmp_path)
+    for cluster in (None, Elsewhere()):
+        with pytest.raises(InputError, match=r"give conn\.log too"):
             detected(tmp_path, cluster)

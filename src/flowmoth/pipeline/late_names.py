@@ -12,10 +12,10 @@ import polars as pl
 
 from flowmoth.core.events import LOG_SCHEMAS, Events, Log
 from flowmoth.core.memory import detached
-from flowmoth.features.connection import FAILED
 from flowmoth.features.names.claims import NAME_COLUMNS, ClaimMatcher
-from flowmoth.features.rollups.records import roll_up
 from flowmoth.features.rollups.parts import Segment
+from flowmoth.features.rollups.records import roll_up
+from flowmoth.logkinds.conn import FAILED
 from flowmoth.state.files import conformed
 from flowmoth.state.folder import Frames, State
 
@@ -71,7 +71,7 @@ class RecentConnections:
             if (kept := logs[log].filter(_COULD_BE_NAMED)).height:
                 self._new[log].append(conformed(kept, _schema(log)))
                 logs[log] = logs[log].filter(~_COULD_BE_NAMED)
-        self._store.add(roll_up(Events.of(logs)))
+        self._store.add(roll_up(Events(logs)))
         if sum(len(rows) for new in self._new.values() for rows in new) >= BLOCK_ROWS:
             self.flush()
 
@@ -102,12 +102,12 @@ class RecentConnections:
                     self._blocks[log].append(block)
                 elif not old.all():
                     records = self._dissolved(log, block)
-                    self._store.add(roll_up(Events.of({log: records.filter(old)})))
+                    self._store.add(roll_up(Events({log: records.filter(old)})))
                     self._blocks[log].append(self._block(log, records.filter(~old)))
 
     def _block(self, log: Log, records: pl.DataFrame) -> _Block:
         records = conformed(records, _schema(log))
-        ((table, rows),) = roll_up(Events.of({log: records})).items()
+        ((table, rows),) = roll_up(Events({log: records})).items()
         self._store.segments.append(segment := self._store.write(table, rows))
         return _Block(detached(records).with_columns(segment=pl.lit(segment.path.name)), segment)
 
@@ -117,5 +117,5 @@ class RecentConnections:
         return conformed(block.records, _schema(log))
 
 
-def _schema(log: Log) -> pl.Schema:
-    return pl.Schema({**LOG_SCHEMAS[log], **NAME_COLUMNS})
+def _schema(log: Log) -> dict[str, object]:
+    return {**LOG_SCHEMAS[log], **NAME_COLUMNS}

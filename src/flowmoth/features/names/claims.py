@@ -97,7 +97,7 @@ class ClaimMatcher:
         places = _places(connections, self.pending)
         names = _names(self.pending, places)
         if ended:
-            is_used = pl.int_range(pl.len(), dtype=places.dtype).is_in(places.implode())
+            is_used = pl.row_index().is_in(places.implode())
             self.pending = detached(self.pending.filter(~is_used))
         return connections.hstack(names)
 
