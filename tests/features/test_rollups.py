@@ -11,7 +11,7 @@ from flowmoth.features.names.claims import ClaimMatcher
 from flowmoth.features.rollups import calls
 from flowmoth.features.rollups.records import roll_up
 from flowmoth.features.rollups.store import RollupStore
-from flowmoth.features.rollups.tables import FLOWS
+from flowmoth.features.rollups.tables import FLOWS, ROLLUPS
 from flowmoth.features.subjects.table import peak
 from tests.traffic import START, connections
 
@@ -60,6 +60,13 @@ def test_a_rollup_equals_a_plain_count(traffic):
         slots = sorted({int(row["ts"] % 3600 * 2) for row in rows})[: calls.MOST_CALLS]
         kept = pl.select(calls.call_millisecond(pl.lit(pl.Series(flow["calls"]))) // 500)
         assert kept.to_series().to_list() == slots
+
+
+def test_a_burst_keeps_the_same_calls_wherever_it_is_cut():
+    burst = connections(np.arange(50) / 10).conn
+    parts = pl.concat(rolled(part)["flows"] for part in (burst[:40], burst[40:]))
+    merged, whole = ROLLUPS["flows"].merge(parts), rolled(burst)["flows"]
+    assert merged["calls"].list.sort().equals(whole["calls"].list.sort())
 
 
 def test_a_call_keeps_its_sizes_within_one_percent():

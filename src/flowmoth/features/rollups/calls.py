@@ -52,16 +52,18 @@ def _amount(shifted: pl.Expr) -> pl.Expr:
     return pl.when(code != _UNKNOWN).then((code / _STEPS).exp() - 1)
 
 
-def first_calls(calls: pl.Series, groups: np.ndarray) -> pl.Series:
+def first_calls(calls: pl.Series, groups: np.ndarray, counts: np.ndarray) -> pl.Series:
     """A list for each group, from its rows' calls or lists of calls.
 
-    One that is too long is cut down to the first call of each of its first `MOST_CALLS` slots.
+    A group whose rows count over `MOST_CALLS` records keeps the first call of each of its first so
+    many slots. The lists' lengths cannot tell that, since some may have been cut down before.
     """
+    is_overfull = np.bincount(groups, counts) > MOST_CALLS
     if calls.dtype.is_nested():
         groups = np.repeat(groups, calls.list.len().to_numpy())
         calls = calls.explode(empty_as_null=False)
     values = calls.to_numpy()
-    overfull = (np.bincount(groups) > MOST_CALLS)[groups]
+    overfull = is_overfull[groups]
     cut = np.flatnonzero(overfull)
     kept = np.append(np.flatnonzero(~overfull), cut[_earliest(values[cut], groups[cut])])
     kept = kept[stable_order(groups[kept])]

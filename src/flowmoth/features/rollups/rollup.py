@@ -116,7 +116,8 @@ class Rollup:
         merged = rows.select(*self._keys, *self._sample)[firsts]
         columns = [_reduced(rows[name], how, groups) for name, how in self._aggregates.items()]
         if self.declared.calls:
-            columns.append(first_calls(rows["calls"], groups.of_row))
+            counts = rows["connections"].to_numpy()
+            columns.append(first_calls(rows["calls"], groups.of_row, counts))
         return merged.hstack(columns).select(self.schema.names())
 
     @cached_property
