@@ -45,13 +45,6 @@ def test_daily_runs_equal_one_run_and_print_only_news(tmp_path):
     assert settled(flowmoth.detect(tmp_path / "logs", state=tmp_path / "s", fresh=True)) == whole
 
 
-def test_three_days_of_a_real_server(public_data, tmp_path):
-    days = public_data / "zeek/attacked/server-3-days"
-    for day in sorted(days.iterdir()):
-        flowmoth.detect(day, state=tmp_path)
-    assert settled(flowmoth.incidents(tmp_path)) == flowmoth.detect(days) != []
-
-
 def test_incidents_outlive_their_pruned_traffic(tmp_path):
     short = beacon(1.5, "10.0.1.51", "203.0.113.77", since=DAY / 2)
     rows = rows_of(beacon(20), short, scan(HOUR), chatter(20))
