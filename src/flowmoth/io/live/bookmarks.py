@@ -131,6 +131,11 @@ class Bookmarks:
             self.put(replace(bookmark, seen=_today()))
         return bookmark is not None
 
+    def is_finished(self, key: str | None) -> bool:
+        """Return whether the file with this bookmark was read to its end after its rotation."""
+        bookmark = self._by_key.get(key or "")
+        return bookmark is not None and (bookmark.status == "rotated" or bool(bookmark.stamp))
+
     def expire(self) -> None:
         """Days count back from the second latest in use, so one wrong date costs nothing."""
         days = sorted({bookmark.seen for bookmark in self})

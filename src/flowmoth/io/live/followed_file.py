@@ -21,7 +21,8 @@ _MAX_WAITING_FILES = 200
 class FollowedFile:
     """The lines written under one path, from the bookmark of the file that is there now.
 
-    A thread opens each file that takes the name, so that none is missed while the reader is busy.
+    A thread opens each file that takes the name, so that it can be read even if it is removed while
+    the reader is busy. A file can still come and go unseen, so `read` pauses between files.
     """
 
     def __init__(self, path: Path, tally: Tally, bookmarks: Bookmarks):
@@ -32,7 +33,7 @@ class FollowedFile:
         try:
             self._files = deque([_open(path)])
         except OSError as error:
-            raise InputError(f"{path} cannot be read: {error.strerror}") from None
+            raise InputError(f"{path} cannot be read: {error.strerror}") from error
         self._newest = os.fstat(self._files[0].fileno())
         self.cursor = Cursor()
         """The end of the last whole line."""
@@ -41,7 +42,9 @@ class FollowedFile:
         self._unfinished = b""
         self._lines = LineCutter(self.name, tally)
         self._at_start = True
-        self.truncations = 0
+        self._previewed = b""
+        self.is_between_files = False
+        """Whether the last `read` left a file, or stopped before the first records of one."""
         self.is_behind = True
         """Whether more could be read at once."""
         self._lock = threading.Lock()
@@ -62,7 +65,7 @@ class FollowedFile:
 
     def find_bookmark(self) -> None:
         """Skip what was read of this file before, perhaps under another name."""
-        if self.cursor.position:
+        if self.key is not None:
             return
         head = self._bytes_at(0, HEAD_BYTES)
         for bookmark in self._bookmarks.in_file(head):
@@ -70,6 +73,7 @@ class FollowedFile:
             tail = self._bytes_at(start, bookmark.position - start)
             if bookmark.status != "unwanted" and (cursor := Cursor.at(bookmark, head, tail)):
                 self.cursor, self.key, self._unfinished = cursor, bookmark.key, b""
+                self._at_start = True
                 return
 
     def read(self) -> tuple[bytes, Cursor | None]:
@@ -79,19 +83,30 @@ class FollowedFile:
         superseded, data = self._is_superseded(), self._next_bytes()
         start = self.cursor if self._at_start else None
         self.is_behind = data is None or superseded or len(data) == CHUNK_BYTES
+        self.is_between_files = False
+        if data and self.key is None and not self._was_previewed(data):
+            self.is_between_files = self.is_behind = True
+            return b"", None
         if data or not self.is_behind:
             lines = self._whole_lines(data or b"")
             self._at_start &= not lines.strip()
             return lines, start
         if data is None:
             # The rest of its last line is in the copy that was made of it, if there is one.
-            lines, self.truncations = b"", self.truncations + 1
+            lines = b""
         else:
             lines = self._lines.cut(self._unfinished) + self._lines.finish()
             self._move(self._unfinished, "rotated")
             self._files.popleft().close()
         self.cursor, self.key, self._unfinished, self._at_start = Cursor(), None, b"", True
+        self.is_between_files, self._previewed = True, b""
         return lines, start
+
+    def _was_previewed(self, data: bytes) -> bool:
+        """Return whether the last `read` paused before these same bytes. If not, remember them."""
+        is_same = data[:HEAD_BYTES] == self._previewed
+        self._previewed = b"" if is_same else data[:HEAD_BYTES]
+        return is_same
 
     def _whole_lines(self, new: bytes) -> bytes:
         data = self._unfinished + new

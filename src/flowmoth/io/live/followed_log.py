@@ -4,7 +4,7 @@ import copy
 import math
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,8 +18,9 @@ from flowmoth.errors import InputError
 from flowmoth.io.formats import Format, detect_format
 from flowmoth.io.live.bookmarks import Bookmarks, Cursor
 from flowmoth.io.live.followed_file import FollowedFile
+from flowmoth.io.live.rotated_file import RotatedFile
 from flowmoth.io.live.streams import Patience
-from flowmoth.io.live.unread import Piece, Unread, is_being_written
+from flowmoth.io.live.unread import Piece, Unread
 from flowmoth.io.logs.bundles import SilentTally
 from flowmoth.io.logs.lines import LineCutter
 from flowmoth.io.logs.reader import LOG_FORMATS, LogReader
@@ -46,25 +47,30 @@ class Trail:
 
 
 class FollowedLog:
-    """Its parser outlives a truncation that took the header away."""
+    """Reads a log's files in the order in which they were written, also while they are rotated.
+
+    It finishes the file that it has begun, then reads the rotated ones, and begins a new live file
+    only after a search has found none before it. Its parser outlives a truncation that took the
+    header away.
+    """
 
     def __init__(
         self, path: Path, trail: Trail, bookmarks: Bookmarks, options: ReadOptions, tally: Tally
     ):
         self.path, self.trail, self.is_named = path, trail, False
         self.file: FollowedFile | None = None
-        self.rotated: deque[Source] = deque()
+        self.rotated: deque[RotatedFile] = deque()
         """Files to read before the live one, the oldest first."""
-        self.has_lost_track = False
-        """Whether one of those has been moved on, so that they must be looked for again."""
+        self.needs_search = False
+        """Whether `rotated` may be out of date, so that nothing can be read before a new search."""
         self.progress = -math.inf
         self._bookmarks, self._options, self._tally = bookmarks, options, tally
         self._source = zlib.crc32(bytes(path.absolute())) >> 2
         self._reader: LogReader | None = None
         self._patience = Patience()
-        self._earlier: tuple[Unread, Iterator[Piece], LineCutter] | None = None
+        self._earlier: tuple[RotatedFile, Unread, Iterator[Piece], LineCutter] | None = None
         self._earlier_key: str | None = None
-        self._sought = trail.bookmark
+        self._sought = None if bookmarks.is_finished(trail.bookmark) else trail.bookmark
         """The file that was being read at the stop, until it turns up."""
         self._is_catching_up = trail.latest is not None
         self._starts_file = False
@@ -73,7 +79,7 @@ class FollowedLog:
 
     @property
     def is_behind(self) -> bool:
-        has_earlier = self.rotated or self._earlier or self.has_lost_track
+        has_earlier = self.rotated or self._earlier or self.needs_search
         return bool(has_earlier or (self.file and self.file.is_behind))
 
     @property
@@ -84,9 +90,19 @@ class FollowedLog:
         """The file with this bookmark has turned up."""
         self._sought = None if key == self._sought else self._sought
 
+    def queue(self, files: Iterable[RotatedFile]) -> None:
+        """Replace the rotated files that wait to be read with those that a search has found."""
+        self.rotated = deque(sorted(files, key=lambda file: file.start))
+        self.needs_search = False
+        if self.rotated and self.file is not None:
+            self.file.is_behind = True  # its last lines were written before these files
+
     def read(self) -> Events:
-        """The records of at most one chunk. The bookmarks then stand right after them."""
-        if self.rotated or self._earlier:
+        """Return the records of at most one chunk. The bookmarks then stand right after them."""
+        if self.needs_search:
+            return Events()
+        has_begun_live_file = self.file and self.file.key and self.file.is_behind
+        if self._earlier or (self.rotated and not has_begun_live_file):
             steps, heard = self._read_rotated(), True
             if self.file is not None:
                 self.file.is_behind = True  # it may have grown meanwhile
@@ -128,6 +144,7 @@ class FollowedLog:
     def _next_live_lines(self, file: FollowedFile) -> tuple[list[Events], bool]:
         before = file.cursor
         lines, start = file.read()
+        self.needs_search = file.is_between_files
         if not lines.strip():
             return [], False
         start = start or (before if self._must_start else None)
@@ -143,25 +160,28 @@ class FollowedLog:
         return steps, True
 
     def _read_rotated(self) -> list[Events]:
-        source = self._earlier[0] if self._earlier else self.rotated[0]
+        """After an error, a search finds the file again if it has moved, or once it changes."""
+        file = self._earlier[0] if self._earlier else self.rotated.popleft()
         try:
-            return self._next_rotated_lines()
+            return self._next_rotated_lines(file)
         except InputError as error:
-            if not Path(str(source.path)).exists():
-                self.has_lost_track = True
-            elif not is_being_written(source):  # or else it is taken up again later
+            if file.is_final():
                 self._tally.lose(str(error))
             self._earlier = self._earlier_key = None
+            self.needs_search = True
             return []
 
-    def _next_rotated_lines(self) -> list[Events]:
+    def _next_rotated_lines(self, file: RotatedFile) -> list[Events]:
         if is_new := self._earlier is None:
-            unread = Unread(self.rotated.popleft(), self._bookmarks)
-            self._earlier = unread, unread.pieces(), LineCutter(unread.name, self._tally)
+            unread = Unread(Source(file.path), self._bookmarks)
+            self._earlier = file, unread, unread.pieces(), LineCutter(unread.name, self._tally)
             self._earlier_key = unread.earlier.key if unread.earlier else None
         assert self._earlier is not None
-        unread, pieces, cutter = self._earlier
+        _, unread, pieces, cutter = self._earlier
         data, cursor = next(pieces, (b"", unread.start))
+        # The file is open from here on. Until now, another one may have taken its name.
+        if is_new and file.has_moved():
+            raise InputError(f"{file.path} was replaced while it was being opened")
         unread.reach(cursor)
         self._earlier_key = self._bookmarks.put(unread.bookmark(), self._earlier_key)
         lines = cutter.cut(data) if data else cutter.finish()

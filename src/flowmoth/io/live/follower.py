@@ -83,7 +83,7 @@ class Follower:
             yield held
         steps_left = _LAST_STEPS
         while steps_left:
-            if stopped := self._stop.is_set():
+            if (stopped := self._stop.is_set()) and steps_left == _LAST_STEPS:
                 self._finder.look(thoroughly=True)
             if step := self._step():
                 yield step
@@ -123,7 +123,7 @@ class Follower:
                 if log.is_behind and log.progress > until:
                     break
                 yield log.read()
-                if log.has_lost_track:
+                if log.needs_search:
                     self._finder.look()
                 if not log.is_behind:
                     break

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
@@ -15,8 +16,9 @@ from flowmoth.io.formats import detect_format
 from flowmoth.io.live.bookmarks import HEAD_BYTES, Bookmarks, Cursor
 from flowmoth.io.live.followed_file import FollowedFile
 from flowmoth.io.live.followed_log import FollowedLog
+from flowmoth.io.live.rotated_file import RotatedFile, identifying_bytes
 from flowmoth.io.live.rotation import archive_folders, files_in, is_rotated_from, live_name
-from flowmoth.io.live.unread import is_plain, stamp_of
+from flowmoth.io.live.unread import is_being_written, is_plain, stamp_of
 from flowmoth.io.logs.bundles import SilentTally
 from flowmoth.io.logs.reader import LOG_FORMATS, TRAFFIC_FORMATS, LogReader
 from flowmoth.io.sources import Source
@@ -24,6 +26,7 @@ from flowmoth.io.sources import Source
 LOOK_SECONDS = 5.0
 _DAY = 86_400.0  # the slack for clocks that are set back
 _OLDEST_WANTED = 8 * _DAY
+_MOST_LISTINGS = 20  # in one search, so that a folder which never rests cannot stop the reading
 
 
 def followable(paths: Sequence[str]) -> list[Path]:
@@ -47,6 +50,16 @@ def _followable(name: str) -> Path:
     return path
 
 
+class _Listed(NamedTuple):
+    """What a listing shows of a rotated file."""
+
+    live: Path
+    """The log that it was rotated from."""
+    stamp: str
+    """Empty if the file vanished while its folder was being listed."""
+    is_being_written: bool
+
+
 class LogFinder(ExitStack):
     """Keeps `logs` up to date. Leaving it as a context closes their files."""
 
@@ -64,90 +77,137 @@ class LogFinder(ExitStack):
         """By the machine's clock: all that was rotated before then has been read."""
         self._paths, self._bookmarks, self._new_log, self._tally = paths, bookmarks, new_log, tally
         self._whole_folders = {path for path in paths if path.is_dir()}
-        self._examined: dict[Path, str] = {}
-        """Each file's stamp when it was last found to be of no use."""
-        self._due, self._truncations = 0.0, 0
+        self._not_live: dict[Path, str] = {}
+        """The stamp, or only the inode, of each file that was found to be no log to follow."""
+        self._examined: dict[Path, _Listed] = {}
+        """The rotated files that need no second look until they change."""
+        self._started, self._due = time.time(), 0.0
 
     def look(self, *, thoroughly: bool = False) -> None:
-        """For new live logs at once, and for rotated files now and then."""
+        """Open new live logs, and search for rotated files if a log needs that or it is time."""
         for path in self._paths:
             if path in self._whole_folders:
                 self._open_live_logs(path)
-            elif path not in self.logs:
-                self._open(path).is_named = True
-        if any(log.has_lost_track for log in self.logs.values()):
-            thoroughly, self._examined = True, {}
-            for log in self.logs.values():
-                log.has_lost_track = False
-                log.rotated.clear()
-        truncations = sum(log.file.truncations for log in self.logs.values() if log.file)
-        if thoroughly or time.monotonic() >= self._due or truncations > self._truncations:
-            self._due, self._truncations = time.monotonic() + LOOK_SECONDS, truncations
-            if not any(log.rotated for log in self.logs.values()):
-                self._queue_rotated_files()
+            else:
+                self._open_named_log(path)
+        logs = self.logs.values()
+        is_due = time.monotonic() >= self._due and not any(log.rotated for log in logs)
+        if thoroughly or is_due or any(log.needs_search for log in logs):
+            self._queue_rotated_files()
+            self._due = time.monotonic() + LOOK_SECONDS
 
     def _log(self, path: Path) -> FollowedLog:
         if path not in self.logs:
             self.logs[path] = self._new_log(path)
         return self.logs[path]
 
-    def _open(self, path: Path) -> FollowedLog:
+    def _open(self, path: Path) -> None:
         file = self.enter_context(FollowedFile(path, self._tally, self._bookmarks))
         file.find_bookmark()
         log = self._log(path)
         log.file = file
         log.found(file.key)
-        return log
+
+    def _open_named_log(self, path: Path) -> None:
+        """The log existed at the start, so if it is absent now, it is being rotated."""
+        log = self._log(path)
+        log.is_named = True
+        try:
+            if log.file is None:
+                self._open(path)
+        except InputError as error:
+            if not isinstance(error.__cause__, FileNotFoundError):
+                raise
 
     def _open_live_logs(self, folder: Path) -> None:
         for path in files_in(folder):
             if live_name(path.name) != path.name or (path in self.logs and self.logs[path].file):
                 continue
-            with self._unless_it_moves(path):
-                if self._is_log(source := Source(path), path) and is_plain(source):
+            with self._unless_it_moves():
+                stamp = stamp_of(source := Source(path))
+                if self._not_live.get(path) in (stamp, _inode(stamp)) or _is_own_output(path):
+                    continue
+                verdict = _lists_traffic(source, self._tally)
+                if (verdict or self._had_header(path)) and is_plain(source):
                     self._open(path)
+                else:  # growth will not change the kind of a file that has shown it
+                    self._not_live[path] = _inode(stamp) if verdict is False else stamp
 
     @contextmanager
-    def _unless_it_moves(self, path: Path) -> Iterator[None]:
-        """A file that cannot be read is a loss, bar one that is being moved or compressed."""
+    def _unless_it_moves(self) -> Iterator[None]:
+        """Report a file that cannot be read as a loss, unless it is being moved or compressed."""
         try:
             yield
         except FileNotFoundError:
             pass
         except InputError as error:
-            if path.exists() and not isinstance(error.__cause__, EOFError):
+            if not isinstance(error.__cause__, FileNotFoundError | EOFError):
                 self._tally.lose(str(error))
 
-    def _is_log(self, source: Source, live: Path) -> bool:
-        """False for a log of another kind, and for one that does not show its kind yet."""
-        path, stamp = Path(str(source.path)), stamp_of(source)
-        inode = stamp.split(":")[1]
-        if self._examined.get(path) in (stamp, inode) or _is_own_output(path):
-            return False
-        self._examined[path] = stamp
-        if (verdict := _lists_traffic(source, self._tally)) is False:
-            self._examined[path] = inode  # growth will not change its kind
-        return bool(verdict or (self.logs.get(live) or self._new_log(live)).trail.header)
+    def _had_header(self, live: Path) -> bool:
+        """Return whether a file of this log can be read even if a truncation took its header."""
+        return bool((self.logs.get(live) or self._new_log(live)).trail.header)
 
     def _queue_rotated_files(self) -> None:
+        """Give each log all its unread rotated files.
+
+        A file that moves during the search can be missed in both places, and its successor would
+        then be read first. So the search goes on until two listings in a row have the same files.
+        """
         began, first_time = time.time(), self.looked_at is None
         since = began - _OLDEST_WANTED if self.looked_at is None else self.looked_at - _DAY
-        listed = set()
+        unread = {file.path: file for log in self.logs.values() for file in log.rotated}
+        listing = self._list_rotated_files(since)
+        for attempts_left in reversed(range(_MOST_LISTINGS)):
+            self._examine(listing, unread)
+            later = self._list_rotated_files(since)
+            if _have_same_files(listing, later) or not attempts_left:
+                break
+            listing = later
+        for live, log in self.logs.items():
+            log.queue(
+                unread[path] for path in listing if path in unread and listing[path].live == live
+            )
+        self._examined = {path: one for path, one in self._examined.items() if path in listing}
+        self._not_live = {path: one for path, one in self._not_live.items() if path.exists()}
+        if first_time or not any(log.is_behind for log in self.logs.values()):
+            self.looked_at = began
+
+    def _list_rotated_files(self, since: float) -> dict[Path, _Listed]:
+        """List each folder before its archives, since that is the way in which files move."""
+        listing = {}
         for folder in {
             path if path in self._whole_folders else path.parent for path in self._paths
         }:
             archives = (files_in(archive, since) for archive in archive_folders(folder, since))
             for path in (*files_in(folder), *(path for files in archives for path in files)):
-                listed.add(path)
                 if live := self._live_path(path, folder):
-                    asked_for = path.parent in self._whole_folders
-                    with self._unless_it_moves(path):
-                        self._queue(path, live, is_wanted=asked_for or not first_time)
-        self._examined = {path: stamp for path, stamp in self._examined.items() if path in listed}
-        for log in self.logs.values():
-            _sort_rotated_files(log)
-        if first_time or not any(log.is_behind for log in self.logs.values()):
-            self.looked_at = began
+                    listing[path] = _Listed(live, "", False)
+                    with self._unless_it_moves():
+                        source = Source(path)
+                        listing[path] = _Listed(live, stamp_of(source), is_being_written(source))
+        return listing
+
+    def _examine(self, listing: dict[Path, _Listed], unread: dict[Path, RotatedFile]) -> None:
+        """Bring `unread` up to date with the files that are new or have changed.
+
+        Settling counts as a change: only then is a last line whole, and a short archive damaged.
+        """
+        for path, listed in listing.items():
+            is_read = self._bookmarks.is_unchanged(listed.stamp)  # which also renews its bookmark
+            if self._examined.get(path) == listed:
+                continue
+            unread.pop(path, None)
+            self._examined.pop(path, None)
+            if is_read or not listed.stamp:
+                continue
+            with self._unless_it_moves():
+                head = identifying_bytes(Source(path))
+                if not head or self._is_open(head):
+                    continue
+                if file := self._to_read(path, listed, head):
+                    unread[path] = file
+                self._examined[path] = listed
 
     def _live_path(self, path: Path, folder: Path) -> Path | None:
         """The log that a file was rotated from."""
@@ -162,28 +222,37 @@ class LogFinder(ExitStack):
             return folder / live_name(path.name)
         return None
 
-    def _queue(self, path: Path, live: Path, is_wanted: bool) -> None:
+    def _is_open(self, head: bytes) -> bool:
+        """Return whether a log is reading the file that begins so, perhaps under its old name."""
+        keys = {bookmark.key for bookmark in self._bookmarks.in_file(head)}
+        return any(keys & log.keys_in_use for log in self.logs.values())
+
+    def _to_read(self, path: Path, listed: _Listed, head: bytes) -> RotatedFile | None:
+        """Return None for a file that is no log, or is from before the log was followed."""
         source = Source(path)
-        if self._bookmarks.is_unchanged(stamp := stamp_of(source)):
-            return
-        if self._examined.get(path) == stamp or not (head := source.head[:HEAD_BYTES]):
-            return
-        passed = Cursor().after(head).bookmark("unwanted")
-        marks = self._bookmarks.in_file(head)
-        known = [one.key for one in marks if one.status != "unwanted"]
-        if any(key in log.keys_in_use for key in known for log in self.logs.values()):
-            return  # a log still has it open under its old name
-        if not self._is_log(source, live):
-            return
-        log = self._log(live)
+        if _is_own_output(path):
+            return None
+        if not (_lists_traffic(source, self._tally) or self._had_header(listed.live)):
+            return None
+        log, bookmarks = self._log(listed.live), self._bookmarks.in_file(head)
+        known = [one.key for one in bookmarks if one.status != "unwanted"]
         for key in known:
             log.found(key)
-        if not known and (not is_wanted or any(one.key == passed.key for one in marks)):
-            self._bookmarks.put(passed)
-        elif known or not self._is_ancient(source, log):
-            log.rotated.append(source)
-            if is_plain(source):
-                del self._examined[path]  # its last line may have to wait until it has settled
+        unwanted = Cursor().after(head).bookmark("unwanted")
+        was_unwanted = any(one.key == unwanted.key for one in bookmarks)
+        if not known and (was_unwanted or self._predates_first_run(path)):
+            self._bookmarks.put(unwanted)
+            return None
+        with suppress(InputError):  # it is no log after all, or it has moved and is listed again
+            if known or not self._is_ancient(source, log):
+                return RotatedFile(path, listed.stamp, head, _start_of(source, log))
+        return None
+
+    def _predates_first_run(self, path: Path) -> bool:
+        """The first run reads only the given folders, and what is rotated after its start."""
+        if self.looked_at is not None or path.parent in self._whole_folders:
+            return False
+        return path.stat().st_ctime < self._started
 
     def _is_ancient(self, source: Source, log: FollowedLog) -> bool:
         """An old archive looks new after a change of its owner or its mode."""
@@ -193,23 +262,31 @@ class LogFinder(ExitStack):
         return untouched and log_start(source) < log.trail.latest - _OLDEST_WANTED
 
 
-def _sort_rotated_files(log: FollowedLog) -> None:
-    """By their first records, since numbers in names count up or down."""
-    timed, header = [], log.trail.header.encode("latin-1")
-    while log.rotated:
-        with suppress(InputError):  # archived meanwhile, and found again there
-            start = log_start(source := log.rotated.popleft())
-            if start == -math.inf:
-                start = log_start(Source.starting_with(header + source.head))
-            timed.append((start, source))
-    log.rotated.extend(source for _, source in sorted(timed, key=lambda pair: pair[0]))
+def _inode(stamp: str) -> str:
+    return stamp.split(":")[1]
+
+
+def _have_same_files(one: dict[Path, _Listed], other: dict[Path, _Listed]) -> bool:
+    """Return whether no file came, went or was replaced between two listings. They may grow."""
+    if one.keys() != other.keys():
+        return False
+    pairs = ((one[path].stamp, other[path].stamp) for path in one)
+    return all(before and after and _inode(before) == _inode(after) for before, after in pairs)
+
+
+def _start_of(source: Source, log: FollowedLog) -> float:
+    """Return the time of a file's first records, by the log's header if the file has none."""
+    if (start := log_start(source)) > -math.inf:
+        return start
+    return log_start(Source.starting_with(log.trail.header.encode("latin-1") + source.head))
 
 
 def _lists_traffic(source: Source, tally: Tally) -> bool | None:
-    """None while the file is too short to tell."""
+    """Return whether a file is a sensor's log, or None while it is too short to tell."""
     head, reader = source.head, None
     with suppress(InputError):
-        if (format := detect_format(source)) in LOG_FORMATS:
+        # The file is read only once, for its name may pass to another at any moment.
+        if (format := detect_format(Source.starting_with(head))) in LOG_FORMATS:
             reader = LogReader(format, source.name, ReadOptions(), SilentTally())
             lines = head[: head.rfind(b"\n") + 1].decode("utf-8-sig", errors="replace")
             if reader.feed(lines.replace("\r", "").encode()) or reader.flush():

@@ -33,7 +33,7 @@ def stamp_of(source: Source) -> str:
     try:
         status = Path(str(source.path)).stat()
     except OSError as error:
-        raise InputError(f"{source.name} cannot be read: {error.strerror}") from None
+        raise InputError(f"{source.name} cannot be read: {error.strerror}") from error
     return f"{source.member or ''}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
 
 
