@@ -57,13 +57,31 @@ def test_the_cited_normal_values_clear_the_alert(trained, scorer):
     assert len(cited) < 2.5 * len(alerts)
 
 
+def test_a_reason_names_the_value_that_was_put_in(trained):
+    rows = LATER.filter(pl.col("label") != "normal")
+    cited = trained("fused").explain(rows).drop_nulls("normal")
+    named = cited["text"].str.extract(r"normal rows? ha(?:s|ve) ([-\d,.e]+)")
+    assert named.str.replace_all(",", "").cast(float).to_list() == pytest.approx(
+        cited["normal"].to_list(), rel=1e-3
+    )
+    assert cited["text"].str.contains(r"has [^(]* \(the nearest have .* to .*\)").any()
+
+
+def test_a_reason_names_the_value_that_stood_in_for_a_missing_one():
+    sent = np.geomspace(100, 1600, 601)
+    detector = flowmoth.train(pl.DataFrame({"sent": sent, "got": sent}), assume_normal=True)
+    row = pl.DataFrame({"sent": [None], "got": [100.0]}, {"sent": float, "got": float})
+    texts = " ".join(detector.explain(pl.concat([row, row.with_columns(got=1600.0)]))["text"])
+    assert "sent is missing (taken as 400)" in texts
+
+
 def test_ordinary_values_in_an_unusual_combination_are_called_that():
     rng = np.random.default_rng(0)
     sent = rng.uniform(100, 1000, 600)
     table = pl.DataFrame({"sent": sent, "received": sent * rng.normal(1, 0.02, 600)})
     detector = flowmoth.train(table, assume_normal=True)
     texts = detector.explain(pl.DataFrame({"sent": [200], "received": [900]}))["text"]
-    assert "ordinary by itself, but similar normal rows have" in texts[0]
+    assert "ordinary by itself, but a similar normal row has" in texts[0]
     assert texts.str.starts_with("it is the combination that is unusual").any()
 
 

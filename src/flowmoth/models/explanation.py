@@ -66,29 +66,30 @@ class _Differences:
         )
 
     def _texts(self) -> pl.Series:
+        """Each names the value that was put in, and the near rows' range if that says more."""
         features = self._model.encoder.spec.features
         parts = pl.DataFrame(
             {
                 "subject": pl.Series([f.description or f.name for f in features])[self._features],
                 "observed": self._observed_text(),
                 "ordinary": self._ordinary,
-                "ranged": self._ranged,
+                "normal": self._text_of(self._normal),
+                "shared": self._ranged & ~(self._low < self._high),
                 "low": self._text_of(self._low, with_unit=False),
-                "single": ~(self._low < self._high),
-                "high": self._text_of(self._high),
+                "high": self._text_of(self._high, with_unit=False),
             }
         )
-        low, high = pl.col("low"), pl.col("high")
-        single = pl.col("single") | (low == high.str.extract(r"^([^ %]*)"))
+        spread = pl.format(" (the nearest have {} to {})", "low", "high")
         wording = pl.format(
-            "{} is {}{} {} {}",
+            "{} is {}{} {} {}{}",
             "subject",
             "observed",
             pl.when("ordinary").then(pl.lit(", ordinary by itself, but")).otherwise(pl.lit(";")),
-            pl.when("ranged")
+            pl.when("shared")
             .then(pl.lit("similar normal rows have"))
             .otherwise(pl.lit("a similar normal row has")),
-            pl.when(single).then(high).otherwise(pl.format("{} to {}", low, high)),
+            "normal",
+            pl.when(pl.col("low") != pl.col("high")).then(spread).otherwise(pl.lit("")),
         )
         texts = parts.select(wording).to_series()
         for place, feature in enumerate(features):
@@ -110,7 +111,13 @@ class _Differences:
         return value_text(self._model.encoder, self._features, values, with_unit=with_unit)
 
     def _observed_text(self) -> pl.Series:
-        texts = self._text_of(self._observed)
+        texts, encoder = self._text_of(self._observed), self._model.encoder
+        missing = np.flatnonzero(np.isnan(self._observed))
+        for feature in np.unique(self._features[missing]):
+            fill = encoder.scales[encoder.spec.names[feature]].fill
+            taken = value_text(encoder, feature[None], np.array([fill]))[0]
+            cells = missing[self._features[missing] == feature]
+            texts = texts.scatter(cells, f"missing (taken as {taken})")
         # A category that training never saw has no code to look its name up by.
         unseen = ~self._is_number & (self._observed == UNSEEN)
         for feature in np.unique(self._features[unseen]):
