@@ -125,3 +125,29 @@ def test_units_do_not_matter():
 def test_a_bad_parameter_is_named(parameters):
     with pytest.raises(FlowmothError, match=next(iter(parameters))):
         TSKClassifier(**parameters).fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize("generation", ["grow", "cluster"])
+@pytest.mark.parametrize("unit", [1, 1e-4])
+def test_the_probabilities_follow_the_weights(generation, unit):
+    X = np.random.default_rng(0).random((400, 1))
+    y = np.where(X[:, 0] > 0.5, 2, np.arange(400) % 2)
+    model = TSKClassifier(generation=generation, n_steps=30, random_state=0)
+    model.fit(X, y, sample_weight=unit * np.where(y == 1, 4, 1))
+    assert model.predict_proba(X[y < 2])[:, 1].mean() == pytest.approx(0.8, abs=0.06)
+    assert model.score(X[y == 2], y[y == 2]) > 0.95
+
+
+@pytest.mark.parametrize("tuner", ["lbfgs", None])
+def test_the_regressor_follows_the_heavier_rows(tuner):
+    X = np.tile(np.linspace(0, 1, 30), 2)[:, None]
+    y, weights = X[:, 0] + np.repeat([0, 1], 30), np.repeat([9, 1], 30)
+    model = TSKRegressor(1, tuner=tuner, n_steps=12, random_state=0).fit(X, y, weights)
+    assert model.predict([[0.5]])[0] == pytest.approx(0.6, abs=0.02)
+    assert model.rule_base_.sentences()[0].endswith("[support 300]")
+
+
+@pytest.mark.parametrize("weight", [-1, np.nan, np.inf])
+def test_a_weight_that_counts_no_rows_is_refused(weight):
+    with pytest.raises(ValueError, match="sample_weight"):
+        TSKClassifier().fit([[0], [1]], [0, 1], [1, weight])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from flowmoth.fuzzy.examples import Examples
 from flowmoth.fuzzy.generation import class_rules, elbow, find_clusters, plane_rules
 from flowmoth.fuzzy.inputs import NumberInput
 from flowmoth.fuzzy.scaling import measure_input
@@ -18,19 +19,21 @@ def test_two_levels_of_clusters_hold_every_row_once_and_keep_blobs_apart():
     rng = np.random.default_rng(0)
     blob = np.repeat(np.arange(3), 40)
     points = np.array([[0, 0], [1, 0], [0, 1]])[blob] + rng.normal(0, 0.02, (120, 2))
-    clusters = find_clusters(points, None, rng)
+    clusters = find_clusters(points, np.ones(120), None, rng)
     assert len(clusters) > 4
     assert sorted(np.concatenate(clusters)) == list(range(120))
     assert all(len(set(blob[rows])) == 1 for rows in clusters)
 
 
 def test_there_are_no_more_clusters_than_distinct_points():
-    assert len(find_clusters(np.tile([[0.0], [1.0]], (9, 1)), 5, np.random.default_rng(0))) == 2
+    points = np.tile([[0.0], [1.0]], (9, 1))
+    assert len(find_clusters(points, np.ones(18), 5, np.random.default_rng(0))) == 2
 
 
 def test_a_rule_spans_its_cluster_and_concludes_its_plane():
     x = np.array([0, 0.5, 2, 8, 9, 10.0])
-    rules = plane_rules(X, x[:, None], np.where(x < 5, 1 + 2 * x, -x), 2, np.random.default_rng(0))
+    examples = Examples(x[None], np.where(x < 5, 1 + 2 * x, -x), np.ones(6))
+    rules = plane_rules(X, examples, 2, np.random.default_rng(0))
     found = sorted((*r.conditions[0].triangle, r.then.constant, r.then.slopes["x"]) for r in rules)
     np.testing.assert_allclose(found, [(0, 1, 2, 1, 2), (8, 9, 10, 0, -1)], atol=1e-9)
 
@@ -38,7 +41,7 @@ def test_a_rule_spans_its_cluster_and_concludes_its_plane():
 def test_each_class_gets_a_rule_and_a_larger_class_more():
     rng = np.random.default_rng(0)
     rows, classes = rng.uniform(0, 10, (303, 1)), np.repeat([0, 1], [300, 3])
-    rules = class_rules(X, rows, classes, ("big", "rare"), 4, rng)
+    rules = class_rules(X, Examples(rows.T, classes, np.ones(303)), ("big", "rare"), 4, rng)
     assert [rule.name for rule in rules] == ["big 1", "big 2", "big 3", "rare 1"]
 
 

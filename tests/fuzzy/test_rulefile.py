@@ -137,7 +137,7 @@ def test_several_rules_without_conditions_give_their_shares(document):
         ('"steady calls"', '"many ports"', "rule 'many ports': the name is used twice"),
         ("[0, 65536]", "[5, 5]", "input 'ports': \"range\" must run"),
         ('"product"', '"max"', '"t_norm" must be'),
-        ('"version": 1', '"version": 2', "needs a newer flowmoth"),
+        ('"version": 1', '"version": 3', "needs a newer flowmoth"),
         ('"flowmoth-rules"', '"other"', "not a rule file"),
         ('"weight": 5', '"weight": 5,', "not valid JSON at line 3"),
         ('"weight": 5', '"weight": ' + "[" * 100_000, "not a JSON file"),

@@ -11,6 +11,7 @@ from flowmoth.fuzzy.examples import Examples
 from flowmoth.fuzzy.inputs import NumberInput
 from flowmoth.fuzzy.readable import on_seen_values
 from flowmoth.fuzzy.rules import Bound, Rule
+from flowmoth.fuzzy.tuning import tune_classes
 
 
 def traffic(seed, count=1200, mislabelled=0.0):
@@ -31,9 +32,7 @@ def model():
 
 def test_rules_name_only_what_matters_in_values_that_rows_have(model):
     base = model.rule_base_
-    assert any(
-        re.fullmatch(r"If size is 11\d( to 11\d)?, then probe.", s) for s in base.sentences()
-    )
+    assert any(re.match(r"If size is 11\d( to 11\d)?, then probe.", s) for s in base.sentences())
     assert any(re.search("calls is 2[01] or more.*flood", text) for text in base.sentences())
     assert "noise" not in " ".join(base.sentences())
     assert base.inputs_by_name["size"].scale == "log"
@@ -104,3 +103,56 @@ def test_crossed_ends_go_around_the_rows_that_the_rule_leads():
     values = np.arange(11.0)
     moved = on_seen_values(base, Examples(values[None], (values == 5) * 1, np.ones(11)))
     assert moved.sentences()[0] == "If x is 5, then yes."
+
+
+def overlapping(seed, count=1500):
+    """Classes that overlap, beside one exact size that a heavy rule takes out of every other."""
+    rng = np.random.default_rng(seed)
+    kind = rng.choice(5, count, p=[0.45, 0.25, 0.15, 0.1, 0.05])
+    size, load = rng.normal(300 + 60 * (kind[None] % [[3], [2]]), 50).round()
+    size[kind == 0], load[kind == 4] = 333, 266_666_656 / 3
+    return pl.DataFrame({"size": size, "load": load}), np.array(list("abcde"))[kind]
+
+
+def rows_meeting(sentence, rows):
+    """By the words of the sentence alone."""
+    met = np.ones(len(rows), bool)
+    for clause in re.match(r"If (.*), then", sentence)[1].split(" and "):
+        ends = [float(n.replace(",", "")) for n in re.findall(r"\d[\d,.]*", clause)]
+        column = rows[clause.split()[0]].to_numpy()
+        met &= (column >= ends[0]) | clause.endswith("less")
+        met &= (column <= ends[-1]) | clause.endswith("more")
+    return met
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_printed_rule_is_true_by_itself_and_has_the_support_and_precision_that_it_says(seed):
+    X, y = overlapping(seed)
+    base = TSKClassifier(n_steps=90, random_state=0).fit(X, y).rule_base_
+    unmet = np.ones(len(y), bool)
+    for rule, sentence in zip(base.rules, base.sentences(), strict=True):
+        met = rows_meeting(sentence, X) if rule.conditions else unmet
+        assert f"[support {met.sum():,}" in sentence
+        if met.any():
+            assert rule.precision == pytest.approx((y[met] == rule.then).mean(), abs=0.001)
+        if rule.conditions:
+            assert (y[met] == rule.then).sum() == np.unique(y[met], return_counts=True)[1].max()
+            unmet &= ~met
+
+
+@pytest.mark.parametrize("value", [266_666_656.0, 333_333.3215, 0.0123456789, 65535.0])
+def test_tuning_softness_leaves_a_rule_on_the_one_value_that_it_names(value):
+    ends = Bound("x", value, True, value * 0.999), Bound("x", value, False, value * 1.001)
+    base = RuleBase((NumberInput("x", (0, 2 * value)),), (Rule("one", ends, "yes"),), ("yes",))
+    rounded = RuleBase(base.inputs, tuple(base.packing.unpack(base.packing.terms)), base.classes)
+    rows = pl.DataFrame({"x": [value * 0.9999, value, value * 1.0001]})
+    assert rows_meeting(rounded.sentences()[0], rows).tolist() == [False, True, False]
+
+
+def test_support_is_saved_in_version_2_and_is_counted_anew_by_tuning(model):
+    document = model.rule_base_.to_dict()
+    assert document["version"] == 2
+    assert RuleBase.from_dict(document) == model.rule_base_
+    X, y = traffic(1, 100)
+    tuned = tune_classes(model.rule_base_, X, y, steps=2, anchor=100)
+    assert 0 < max(rule.support for rule in tuned.rules) <= 100

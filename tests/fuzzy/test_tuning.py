@@ -106,7 +106,7 @@ def test_a_balanced_sample_keeps_rare_classes_and_stands_for_every_row():
     rng = np.random.default_rng(0)
     classes = np.repeat([0, 1, 2], [5000, 3000, 10])
     values = np.where(classes == 1, 0.0, rng.random(len(classes)))[None]
-    kept, weights = balanced_sample(values, classes, 1.0, 500, rng)
+    kept, weights = balanced_sample(Examples(values, classes, np.ones(8010)), 1.0, 500, rng)
     assert np.bincount(classes[kept]).tolist() == [pytest.approx(489, rel=0.15), 1, 10]
     np.testing.assert_allclose(np.bincount(classes[kept], weights), 8010 / 3, rtol=0.15)
 

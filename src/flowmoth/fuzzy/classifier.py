@@ -15,11 +15,12 @@ from flowmoth.errors import FlowmothError
 from flowmoth.fuzzy.estimator import TSKEstimator, Tuner, is_count
 from flowmoth.fuzzy.examples import Examples, balanced_sample
 from flowmoth.fuzzy.generation import class_rules
-from flowmoth.fuzzy.inputs import Input, read_values
+from flowmoth.fuzzy.inputs import Input
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import Linear, Rule
 from flowmoth.fuzzy.scaling import Scaling
 from flowmoth.fuzzy.short_rules import grow_rules, soften, tune_and_prune
+from flowmoth.fuzzy.support import with_support
 from flowmoth.fuzzy.tuning import tune_classes, tune_outputs
 
 
@@ -90,8 +91,11 @@ class TSKClassifier(ClassifierMixin, TSKEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Make and tune rules for X of shape (rows, features) and labels y of shape (rows,)."""
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Make and tune rules for X of shape (rows, features) and labels y of shape (rows,).
+
+        A row with a `sample_weight` of 2 counts as two copies of it.
+        """
         self._check_parameters()
         known = self.generation in ("auto", "grow", "cluster")
         self._check("generation", known, "auto, grow or cluster")
@@ -100,24 +104,29 @@ class TSKClassifier(ClassifierMixin, TSKEstimator):
         self._check("output", self.output in ("classes", "number"), "classes or number")
         self._check("balance", isinstance(self.balance, Real) and 0 <= self.balance <= 1, "0 to 1")
         self._check("max_samples", is_count(self.max_samples), "a whole number above 0")
-        inputs, rows, labels = self._training_rows(X, y)
-        check_classification_targets(labels)
-        self.classes_, classes = np.unique(labels, return_inverse=True)
-        values, rng = read_values(inputs, rows), self._generator()
+        inputs, rows, every = self._training_rows(X, y, sample_weight)
+        rng = np.random.default_rng(self._seed())
         names = tuple(map(str, self.classes_))
         if self.n_rules is not None and self.n_rules < len(names):
             raise FlowmothError(
                 f"{len(names)} classes need at least as many rules, not {self.n_rules}"
             )
-        rules = () if self._grows else self._cluster(inputs, values, classes, names, rng)
-        kept, weights = balanced_sample(values, classes, self.balance, self.max_samples, rng)
-        examples = Examples(values[:, kept], classes[kept], weights)
+        rules = () if self._grows else self._cluster(inputs, every, names, rng)
+        kept, weights = balanced_sample(every, self.balance, self.max_samples, rng)
+        examples = replace(every.take(kept), weights=weights)
         if self._grows:
             base = self._grow(inputs, examples, names, rng)
         else:
             base = self._rule_base(inputs, rules, names)
-        self.rule_base_ = self._tune(base, rows[kept], examples, rng)
+        tuned = self._tune(base, rows[kept], examples, rng)
+        classes = base.rule_classes if self.output == "number" else None
+        self.rule_base_ = with_support(tuned, every, classes)
         return self
+
+    def _read_targets(self, y: np.ndarray) -> np.ndarray:
+        check_classification_targets(y)
+        self.classes_, places = np.unique(y, return_inverse=True)
+        return places
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The class of each row, shape (rows,)."""
@@ -154,15 +163,14 @@ class TSKClassifier(ClassifierMixin, TSKEstimator):
     def _cluster(
         self,
         inputs: tuple[Input, ...],
-        values: np.ndarray,
-        classes: np.ndarray,
+        examples: Examples,
         names: tuple[str, ...],
         rng: np.random.Generator,
     ) -> tuple[Rule, ...]:
-        rules = class_rules(inputs, values.T, classes, names, self.n_rules, rng)
-        affordable = max(2 * len(names), isqrt(len(classes)) // 2)
+        rules = class_rules(inputs, examples, names, self.n_rules, rng)
+        affordable = max(2 * len(names), isqrt(round(examples.weights.sum())) // 2)
         if self.n_rules is None and self.tuner == "lbfgs" and len(rules) > affordable:
-            return class_rules(inputs, values.T, classes, names, affordable, rng)
+            return class_rules(inputs, examples, names, affordable, rng)
         return rules
 
     def _tune(

@@ -51,24 +51,37 @@ class Examples:
 
 
 def balanced_sample(
-    values: np.ndarray, classes: np.ndarray, balance: float, size: int, rng: np.random.Generator
+    examples: Examples, balance: float, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """About `size` positions among rows (inputs, rows), and weights that stand for all the rows.
+    """About `size` positions among the examples, and weights that stand for all of them.
 
-    A row counts as its class's size to the power of `-balance`. Copies are merged, and rare
-    classes and much-copied rows are always kept.
+    A row's weight is multiplied by its class's size to the power of `-balance`. Copies are merged,
+    and rare classes and much-copied rows are always kept.
     """
-    weight_of_row = np.bincount(classes)[classes] ** -float(balance)
-    table = np.ascontiguousarray(np.vstack([classes, values]).T)
+    classes, given = examples.targets, examples.weights
+    weight_of_row = given * np.bincount(classes, given)[classes] ** -float(balance)
+    table = np.ascontiguousarray(np.vstack([classes, examples.values]).T)
     keys = table.view(f"V{table.shape[1] * table.itemsize}").ravel()
-    _, distinct, copies = np.unique(keys, return_index=True, return_counts=True)
-    weights = weight_of_row[distinct] * copies * (len(classes) / weight_of_row.sum())
-    chance = np.ones(len(distinct))
-    if len(distinct) > size:
-        rate = brentq(lambda rate: np.minimum(weights * rate, 1).sum() - size, 0, 1 / weights.min())
-        chance = np.minimum(weights * rate, 1)
-    kept = rng.random(len(distinct)) < chance
-    return distinct[kept], weights[kept] / chance[kept]
+    _, distinct, groups = np.unique(keys, return_index=True, return_inverse=True)
+    weights = np.bincount(groups, weight_of_row) * (given.sum() / weight_of_row.sum())
+    kept, weights = weighted_sample(weights, size, rng)
+    return distinct[kept], weights
+
+
+def weighted_sample(
+    weights: np.ndarray, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """About `size` positions, drawn by weight, and weights that stand for all the rows."""
+    chance = np.ones(len(weights))
+    if len(weights) > size:
+
+        def surplus(log_rate: float) -> float:
+            return np.minimum(weights * np.exp(log_rate), 1).sum() - size
+
+        log_rate = brentq(surplus, -np.log(weights.sum()) - 1, 1 - np.log(weights.min()))
+        chance = np.minimum(weights * np.exp(log_rate), 1)
+    kept = np.flatnonzero(rng.random(len(weights)) < chance)
+    return kept, weights[kept] / chance[kept]
 
 
 def _class_places(base: RuleBase, labels: np.ndarray) -> np.ndarray:

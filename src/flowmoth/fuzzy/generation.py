@@ -1,12 +1,13 @@
 """The paper's rule generation: k-means twice, the elbow rule, and a rule for each cluster."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from sklearn.cluster import KMeans
 from threadpoolctl import ThreadpoolController
 
+from flowmoth.fuzzy.examples import Examples, weighted_sample
 from flowmoth.fuzzy.inputs import CategoryInput, Input, NumberInput
 from flowmoth.fuzzy.rules import About, Condition, Linear, OneOf, Rule
 
@@ -29,33 +30,37 @@ def elbow(cost: Callable[[int], float], most: int) -> int:
 
 
 def find_clusters(
-    points: np.ndarray, n_clusters: int | None, rng: np.random.Generator
+    points: np.ndarray, weights: np.ndarray, n_clusters: int | None, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """The positions of each cluster's points (rows, inputs), which are on the unit scale.
 
     With no number given, the elbow picks the dense subsets and then the clusters inside each.
     There are never more clusters than distinct points.
     """
-    rows = rng.permutation(len(points))[:_MAX_CLUSTERED_ROWS]
+    rows, drawn = weighted_sample(weights, _MAX_CLUSTERED_ROWS, rng)
+    clusterings = partial(_Clusterings, points, np.bincount(rows, drawn), rng)
     if n_clusters is not None:
-        return _Clusterings(points, rows, rng).groups(n_clusters)
-    subsets = _Clusterings(points, rows, rng).at_elbow(MOST_SUBSETS)
+        return clusterings(rows).groups(n_clusters)
+    subsets = clusterings(rows).at_elbow(MOST_SUBSETS)
     return [
         cluster
         for subset in subsets
-        for cluster in _Clusterings(points, subset, rng).at_elbow(MOST_RULES_PER_SUBSET)
+        for cluster in clusterings(subset).at_elbow(MOST_RULES_PER_SUBSET)
     ]
 
 
 class _Clusterings:
     """k-means of some rows, for each k that is asked for."""
 
-    def __init__(self, points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(
+        self, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator, rows: np.ndarray
+    ) -> None:
         self._rows, self._seed = rows, int(rng.integers(2**31))
         # Points closer than this are one to k-means, which would then find too few clusters.
-        self._points, self._point_of_row, self._copies = np.unique(
-            points[rows].round(5), axis=0, return_inverse=True, return_counts=True
+        self._points, self._point_of_row = np.unique(
+            points[rows].round(5), axis=0, return_inverse=True
         )
+        self._copies = np.bincount(self._point_of_row, weights[rows])
         self._fit = cache(self._run)
 
     def _run(self, k: int) -> KMeans:
@@ -79,39 +84,37 @@ class _Clusterings:
 
 
 def plane_rules(
-    inputs: Sequence[Input],
-    rows: np.ndarray,
-    targets: np.ndarray,
-    n_rules: int | None,
-    rng: np.random.Generator,
+    inputs: Sequence[Input], examples: Examples, n_rules: int | None, rng: np.random.Generator
 ) -> tuple[Rule, ...]:
-    """A rule for each cluster, concluding its least-squares plane.
-
-    `rows` is (rows, inputs), with raw numbers and category codes.
-    """
-    clusters = find_clusters(_unit_points(inputs, rows), n_rules, rng)
+    """A rule for each cluster, concluding its least-squares plane."""
     return tuple(
-        Rule(f"rule {number}", _premise(inputs, rows[own]), _plane(inputs, rows[own], targets[own]))
-        for number, own in enumerate(clusters, 1)
+        Rule(f"rule {number}", _premise(inputs, own), _plane(inputs, own))
+        for number, own in enumerate(_clusters(inputs, examples, n_rules, rng), 1)
     )
 
 
 def class_rules(
     inputs: Sequence[Input],
-    rows: np.ndarray,
-    classes: np.ndarray,
+    examples: Examples,
     names: Sequence[str],
     n_rules: int | None,
     rng: np.random.Generator,
 ) -> tuple[Rule, ...]:
-    """A rule for each cluster within each class. `classes` holds places in `names`."""
-    points, rules = _unit_points(inputs, rows), []
-    counts = [None] * len(names) if n_rules is None else _share_out(n_rules, np.bincount(classes))
+    """A rule for each cluster within each class. The targets are places in `names`."""
+    sizes, rules = np.bincount(examples.targets, examples.weights), []
+    counts = [None] * len(names) if n_rules is None else _share_out(n_rules, sizes)
     for place, (name, count) in enumerate(zip(names, counts, strict=True)):
-        members = np.flatnonzero(classes == place)
-        for number, own in enumerate(find_clusters(points[members], count, rng), 1):
-            rules.append(Rule(f"{name} {number}", _premise(inputs, rows[members[own]]), name))
+        members = examples.take(np.flatnonzero(examples.targets == place))
+        for number, own in enumerate(_clusters(inputs, members, count, rng), 1):
+            rules.append(Rule(f"{name} {number}", _premise(inputs, own), name))
     return tuple(rules)
+
+
+def _clusters(
+    inputs: Sequence[Input], examples: Examples, count: int | None, rng: np.random.Generator
+) -> list[Examples]:
+    points = _unit_points(inputs, examples.values.T)
+    return list(map(examples.take, find_clusters(points, examples.weights, count, rng)))
 
 
 def _share_out(n_rules: int, sizes: np.ndarray) -> list[int]:
@@ -135,10 +138,12 @@ def _unit_points(inputs: Sequence[Input], rows: np.ndarray) -> np.ndarray:
     )
 
 
-def _premise(inputs: Sequence[Input], rows: np.ndarray) -> tuple[Condition, ...]:
+def _premise(inputs: Sequence[Input], cluster: Examples) -> tuple[Condition, ...]:
     conditions = (
-        _triangle(spec, column) if isinstance(spec, NumberInput) else _usual_values(spec, column)
-        for spec, column in zip(inputs, rows.T, strict=True)
+        _triangle(spec, column)
+        if isinstance(spec, NumberInput)
+        else _usual_values(spec, column, cluster.weights)
+        for spec, column in zip(inputs, cluster.values, strict=True)
     )
     return tuple(filter(None, conditions))
 
@@ -149,21 +154,24 @@ def _triangle(spec: NumberInput, values: np.ndarray) -> About:
     return About(spec.name, (low, float(middle), high))
 
 
-def _usual_values(spec: CategoryInput, codes: np.ndarray) -> OneOf | None:
-    counts = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=len(spec.categories))
-    usual = np.flatnonzero(counts >= _LEAST_CATEGORY_SHARE * len(codes))
+def _usual_values(spec: CategoryInput, codes: np.ndarray, weights: np.ndarray) -> OneOf | None:
+    known = ~np.isnan(codes)
+    counts = np.bincount(codes[known].astype(int), weights[known], len(spec.categories))
+    usual = np.flatnonzero(counts >= _LEAST_CATEGORY_SHARE * weights.sum())
     if len(usual) in (0, len(spec.categories)):
         return None
     names = tuple(spec.categories[code] for code in usual)
     return OneOf(spec.name, names, otherwise=_MISMATCH, if_missing=_MISMATCH)
 
 
-def _plane(inputs: Sequence[Input], rows: np.ndarray, targets: np.ndarray) -> Linear:
+def _plane(inputs: Sequence[Input], cluster: Examples) -> Linear:
     """About the cluster's mean, so that a direction without spread gets no slope."""
     numbers = {at: spec for at, spec in enumerate(inputs) if isinstance(spec, NumberInput)}
-    rows = rows[:, list(numbers)]
+    rows, targets, weights = cluster.values[list(numbers)].T, cluster.targets, cluster.weights
     spans = np.array([spec.range[1] - spec.range[0] for spec in numbers.values()])
-    middle, level = rows.mean(axis=0), targets.mean()
-    slopes = np.linalg.lstsq((rows - middle) / spans, targets - level, rcond=1e-9)[0] / spans
+    middle, level = np.average(rows, 0, weights), np.average(targets, 0, weights)
+    root = np.sqrt(weights)
+    design, wanted = (rows - middle) / spans * root[:, None], (targets - level) * root
+    slopes = np.linalg.lstsq(design, wanted, rcond=1e-9)[0] / spans
     names = [spec.name for spec in numbers.values()]
     return Linear(float(level - slopes @ middle), dict(zip(names, slopes.tolist(), strict=True)))

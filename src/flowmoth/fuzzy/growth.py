@@ -16,10 +16,11 @@ from flowmoth.fuzzy.entropy import Question
 from flowmoth.fuzzy.examples import Examples
 from flowmoth.fuzzy.inputs import CategoryInput
 from flowmoth.fuzzy.rules import Rule
+from flowmoth.fuzzy.support import is_commonest
 
 _OUTVOTE = 10.0
 _LEAST_AGREEMENT, _FEWEST_ROWS_TO_RESTATE = 0.9, 20
-_WRONG_ROW_CHARGES = (0.02, 1.0)
+_WRONG_ROW_CHARGES = (0.02, 0.1, 0.3, 1.0, 3.0)
 _WEIGHT_STEPS = 4.0 ** np.arange(-2, 5)
 _CONDITION_COSTS = (0.5, 1.5, 4.0)
 _FOLDS, _ENOUGH_HELD_OUT_ROWS = 4, 3000
@@ -105,14 +106,19 @@ class Votes:
         wrong = examples.weights * ~agrees[0]
         for charge in _WRONG_ROW_CHARGES:
             charged = gains - charge * wrong
-            if box := best_box(examples.bins, examples.categorical, charged, most_inputs, cost):
+            box = best_box(examples.bins, examples.categorical, charged, most_inputs, cost)
+            rows = rows_inside(box, examples.bins)
+            answers, weights = self._wanted[0, rows], examples.weights[rows]
+            if box and is_commonest(self._groups[0, then], answers, weights):
                 break
-        rows, weights = rows_inside(box, examples.bins), trial * _WEIGHT_STEPS
+        else:
+            return 0.0, CrispRule({}, then, trial)
+        weights = trial * _WEIGHT_STEPS
         # The charge on a heavy weight keeps a rule from being surer than its few rows allow.
         worth = [self._gains(agrees, weight, rows).sum() for weight in weights]
         worth -= cost * (len(box) + np.log(_WEIGHT_STEPS / _WEIGHT_STEPS[0]) / 4)
         best = int(np.argmax(worth))
-        return worth[best] if box else 0.0, CrispRule(box, then, float(weights[best]))
+        return worth[best], CrispRule(box, then, float(weights[best]))
 
     def _agrees(self, then: int) -> np.ndarray:
         return self._wanted == self._groups[:, then, None]

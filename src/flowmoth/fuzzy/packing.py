@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from flowmoth.fuzzy.inputs import Input
-from flowmoth.fuzzy.rules import MAX_SHARPNESS, About, Condition, OneOf, Rule
+from flowmoth.fuzzy.rules import MAX_SHARPNESS, About, Bound, Condition, OneOf, Rule
 from flowmoth.fuzzy.sets import AT_LEAST, AT_MOST, MEMBER, OFFSET, TRIANGLE
 from flowmoth.fuzzy.terms import Terms
 
 _ROUNDING = 0.03
 """Rounding a tuned value changes its condition's degree by about this share at most."""
+_FEW_DIGITS = 5
+"""Enough for a port."""
 
 
 class Packing:
@@ -66,7 +68,12 @@ class Packing:
         def move(condition: Condition) -> Condition:
             return _unpack(condition, self._specs[condition.input], *next(shapes))
 
-        return [replace(rule, conditions=tuple(map(move, rule.conditions))) for rule in self._rules]
+        return [
+            replace(
+                rule, conditions=tuple(map(move, rule.conditions)), support=None, precision=None
+            )
+            for rule in self._rules
+        ]
 
 
 def _column_key(condition: Condition) -> object:
@@ -96,14 +103,28 @@ def _unpack(condition: Condition, spec: Any, vertices: np.ndarray, sharpness: fl
         left, peak, right = sorted(_round_raw(spec, vertex, tolerance) for vertex in vertices)
         return replace(condition, triangle=(left, peak, right), sharpness=significant(sharpness))
     reach = OFFSET / sharpness * (-1 if condition.at_least else 1)
-    value = _round_raw(spec, vertices[0], tolerance)
+    value = _round_bound(condition, spec, vertices[0], tolerance)
     half_at = _round_raw(spec, vertices[0] + reach, tolerance)
     return replace(condition, value=value, half_at=None if half_at == value else half_at)
 
 
+def _round_bound(condition: Bound, spec: Any, position: float, tolerance: float) -> float:
+    """A bound that has not moved may lie on rows' very value, so rounding must keep them inside."""
+    if position != spec.to_unit(condition.value):
+        return _round_raw(spec, position, tolerance)
+    if condition.value == significant(condition.value, _FEW_DIGITS):
+        return condition.value
+    outer = float(spec.from_unit(position + (-tolerance if condition.at_least else tolerance)))
+    middle = (outer + condition.value) / 2
+    return _roundest(middle, *sorted((outer, condition.value)))
+
+
 def _round_raw(spec: Any, position: float, tolerance: float) -> float:
     """The raw value with the fewest digits that lies within `tolerance` on the unit scale."""
-    low, exact, high = spec.from_unit(position + np.array([-tolerance, 0, tolerance])).tolist()
+    return _roundest(*spec.from_unit(position + np.array([0, -tolerance, tolerance])).tolist())
+
+
+def _roundest(exact: float, low: float, high: float) -> float:
     candidates = (0.0, *(significant(exact, digits) for digits in range(1, 17)))
     return next((value for value in candidates if low <= value <= high), exact)
 

@@ -9,9 +9,9 @@ from sklearn.utils import check_array
 
 from flowmoth.fuzzy.estimator import TSKEstimator, Tuner
 from flowmoth.fuzzy.generation import plane_rules
-from flowmoth.fuzzy.inputs import read_values
 from flowmoth.fuzzy.ridge import MAX_COEFFICIENTS, with_coefficients
 from flowmoth.fuzzy.scaling import Scaling
+from flowmoth.fuzzy.support import with_support
 from flowmoth.fuzzy.tuning import tune_outputs
 
 
@@ -76,26 +76,31 @@ class TSKRegressor(RegressorMixin, TSKEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Make and tune rules for X of shape (rows, features) and y of shape (rows,)."""
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Make and tune rules for X of shape (rows, features) and y of shape (rows,).
+
+        A row with a `sample_weight` of 2 counts as two copies of it.
+        """
         self._check_parameters()
-        inputs, rows, targets = self._training_rows(X, y)
-        targets = check_array(targets, dtype=np.float64, ensure_2d=False, input_name="y")
-        values, rng = read_values(inputs, rows).T, self._generator()
-        rules = plane_rules(inputs, values, targets, self.n_rules, rng)
+        inputs, rows, examples = self._training_rows(X, y, sample_weight)
+        rng = np.random.default_rng(self._seed())
+        rules = plane_rules(inputs, examples, self.n_rules, rng)
         affordable = max(1, MAX_COEFFICIENTS // 8 // (1 + len(inputs)))
         if self.n_rules is None and self.tuner == "lbfgs" and len(rules) > affordable:
-            rules = plane_rules(inputs, values, targets, affordable, rng)
-        base = self._rule_base(inputs, rules)
+            rules = plane_rules(inputs, examples, affordable, rng)
+        base, given = self._rule_base(inputs, rules), (rows, examples.targets, examples.weights)
         if self.tuner == "lbfgs":
             # The tuner stays near the planes it is given, and a small cluster's is mostly noise.
             level = np.zeros_like(base.coefficients)
-            level[:, 0] = targets.mean()
-            base = tune_outputs(with_coefficients(base, level), rows, targets, steps=self.n_steps)
+            level[:, 0] = np.average(examples.targets, weights=examples.weights)
+            base = tune_outputs(with_coefficients(base, level), *given, steps=self.n_steps)
         elif self.tuner is not None:
-            base = self._evolve(base, rows, targets, seed=rng)
-        self.rule_base_ = base
+            base = self._evolve(base, *given, seed=rng)
+        self.rule_base_ = with_support(base, examples)
         return self
+
+    def _read_targets(self, y: np.ndarray) -> np.ndarray:
+        return check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The output for each row, shape (rows,)."""

@@ -17,7 +17,7 @@ from flowmoth.fuzzy import rulefile
 from flowmoth.fuzzy.inputs import LARGEST, Input, read_values
 from flowmoth.fuzzy.packing import Packing
 from flowmoth.fuzzy.rules import Linear, Rule, check_sharpness, located
-from flowmoth.fuzzy.sentences import rule_sentences
+from flowmoth.fuzzy.sentences import rule_sentences, support_text
 from flowmoth.fuzzy.sets import DEFAULT_SHARPNESS
 
 MAX_RULES, MAX_CLASSES, MAX_INPUTS, MAX_CONDITIONS = 10_000, 10_000, 2_000, 200_000
@@ -95,8 +95,12 @@ class RuleBase:
             file.write(rulefile.encode(self.to_dict()))
 
     def sentences(self) -> list[str]:
-        """Each rule in words."""
-        return rule_sentences(self.rules, self.inputs_by_name)
+        """Each rule in words, with its support and precision if it has them."""
+        sentences = rule_sentences(self.rules, self.inputs_by_name)
+        return [
+            sentence if rule.support is None else f"{sentence} [{support_text(rule)}]"
+            for rule, sentence in zip(self.rules, sentences, strict=True)
+        ]
 
     def strengths(self, rows: Any, n_jobs: int | None = None) -> np.ndarray:
         """(rows, rules): how far each rule's conditions hold, from 0 to 1, before its weight."""

@@ -15,7 +15,8 @@ from flowmoth.fuzzy.inputs import LARGEST, CategoryInput, Input, NumberInput
 from flowmoth.fuzzy.rules import About, Bound, Condition, Linear, OneOf, Rule, located, unknown
 
 FORMAT = "flowmoth-rules"
-VERSION = 1
+VERSION = 2
+"""It adds a rule's support and precision. Rules without them are written as version 1."""
 
 Reader = Callable[[Any], Any]
 
@@ -69,7 +70,7 @@ def read_document(document: Any) -> dict[str, Any]:
 def write_document(base: Any) -> dict[str, Any]:
     return {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 1 if all(rule.support is None for rule in base.rules) else VERSION,
         **({"description": base.description} if base.description else {}),
         "t_norm": base.t_norm,
         "sharpness": _plain(base.sharpness),
@@ -121,7 +122,8 @@ def _read_input(given: Mapping[str, Any]) -> Input:
 
 def read_rule(given: Mapping[str, Any]) -> Rule:
     required = {"name": as_text, "if": as_list, "then": _consequent}
-    parts = read_keys(given, required, {"weight": as_number, "description": as_text})
+    optional = {"weight": as_number, "description": as_text}
+    parts = read_keys(given, required, optional | {"support": _count, "precision": as_number})
     conditions = read_each("condition", parts.pop("if"), _read_condition)
     return Rule(conditions=conditions, **parts)
 
@@ -195,6 +197,12 @@ def as_number(value: Any) -> float:
     return float(value)
 
 
+def _count(value: Any) -> int:
+    if as_number(value) < 0 or value % 1:
+        raise _expected("a whole number of 0 or more", value)
+    return int(value)
+
+
 def as_words(value: Any) -> tuple[str, ...]:
     return tuple(map(as_text, value if isinstance(value, list) else [value]))
 
@@ -253,6 +261,8 @@ def _write_rule(rule: Rule) -> dict[str, Any]:
         "if": [_write_condition(condition) for condition in rule.conditions],
         "then": then,
         **({"weight": _plain(rule.weight)} if rule.weight != 1 else {}),
+        **({} if rule.support is None else {"support": rule.support}),
+        **({} if rule.precision is None else {"precision": _plain(rule.precision)}),
     }
 
 

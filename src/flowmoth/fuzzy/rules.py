@@ -95,10 +95,16 @@ class Rule:
     then: str | Linear
     weight: float = 1.0
     description: str = ""
+    support: int | None = None
+    """How many training rows the rule covers. Like `precision`, it has no part in inference."""
+    precision: float | None = None
+    """The share of those rows that are of its class."""
 
     def check(self, inputs: Mapping[str, Input], classes: tuple[str, ...]) -> None:
         if not 0 < self.weight < float("inf"):
             raise ModelError('"weight" must be above 0')
+        if self.precision is not None and not (self.support and 0 <= self.precision <= 1):
+            raise ModelError('"precision" must be from 0 to 1, and needs a "support" above 0')
         for number, condition in enumerate(self.conditions, 1):
             with located(f"condition {number}"):
                 if condition.input not in inputs:

@@ -27,6 +27,14 @@ def rule_sentences(rules: Sequence[Rule], inputs: Mapping[str, Input]) -> list[s
     return list(map(sentence, rules))
 
 
+def support_text(rule: Rule) -> str:
+    """For example "support 1,204, precision 97.3%"."""
+    if rule.support is None:
+        return ""
+    precision = "" if rule.precision is None else f", precision {100 * rule.precision:.4g}%"
+    return f"support {rule.support:,}{precision}"
+
+
 def premise(conditions: Sequence[Condition], inputs: Mapping[str, Input]) -> str:
     """The conditions as one phrase, in which two bounds on an input read as a span."""
     by_input: dict[str, list[Condition]] = {}
@@ -89,8 +97,8 @@ def _demand(conditions: list[Condition], spec: Any) -> str:
         low, high = sorted(ends.values())
         # Where tuning has crossed the ends, the degree peaks between them and is nowhere full.
         start = "about " if ends[True] > ends[False] else ""
-        start += f"{_bare(low, spec.unit)} to " if low < high else ""
-        return start + amount(high, spec.unit)
+        start += f"{_bare(low, spec.unit, _digits(low))} to " if low < high else ""
+        return start + amount(high, spec.unit, _digits(high))
     return " and ".join(_phrase(condition, spec) for condition in conditions)
 
 
@@ -105,23 +113,27 @@ def _phrase(condition: Condition, spec: Any) -> str:
         return f"about {amount(condition.triangle[1], spec.unit)}{spread}"
     is_none = not condition.at_least and condition.value == spec.range[0] == 0
     is_all = condition.at_least and condition.value == 1 and spec.unit == "share"
-    if is_none or is_all:
-        return amount(condition.value, spec.unit)
-    return f"{amount(condition.value, spec.unit)} or {'more' if condition.at_least else 'less'}"
+    value = amount(condition.value, spec.unit, _digits(condition.value))
+    return value if is_none or is_all else f"{value} or {'more' if condition.at_least else 'less'}"
 
 
-def amount(value: float, unit: str) -> str:
+def _digits(bound: float) -> int:
+    """Enough to print a bound exactly, so that the rows which meet it are those that it names."""
+    return next((n for n in range(4, 13) if float(f"{bound:.{n}g}") == bound), 4)
+
+
+def amount(value: float, unit: str, digits: int = 4) -> str:
     """A number with its unit: 2 bytes, 1 byte, 1 ms, 60%."""
     if unit == "share":
-        return f"{format_number(100 * value)}%"
+        return f"{format_number(100 * value, digits)}%"
     if value == 1 and unit.isalpha() and len(unit) > 3:
         unit = unit.removesuffix("s")
-    return f"{format_number(value)} {unit}".rstrip()
+    return f"{format_number(value, digits)} {unit}".rstrip()
 
 
-def _bare(value: float, unit: str) -> str:
+def _bare(value: float, unit: str, digits: int = 4) -> str:
     """One end of a span, whose unit is said elsewhere."""
-    return amount(value, unit if unit == "share" else "")
+    return amount(value, unit if unit == "share" else "", digits)
 
 
 def formula(then: Linear) -> str:

@@ -17,6 +17,7 @@ from flowmoth.fuzzy.packing import Packing
 from flowmoth.fuzzy.readable import heaviest_first, on_seen_values
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import DEFAULT_OTHERWISE, Bound, Condition, OneOf, Rule
+from flowmoth.fuzzy.support import is_commonest, meeting
 
 MOST_RULES = 40
 MOST_INPUTS_PER_RULE = 4
@@ -134,27 +135,41 @@ def tune_and_prune(base: RuleBase, examples: Examples, steps: int, n_jobs: int |
     """Three rounds of L-BFGS, between which whatever the examples hardly miss is dropped.
 
     The bounds move only in the second: the first settles the weights, and before the last they
-    are put on values that rows have.
+    are put on values that rows have. A rule stays true by itself: its class is the commonest among
+    the rows that meet it. One that moves too far for that, behind a heavier rule, is moved back.
     """
 
     def tuned(base: RuleBase, move_values: bool) -> RuleBase:
         loss = CrossEntropy(base, examples, n_jobs, move_values=move_values)
         return loss.rule_base(descend(loss, _ANCHOR, -(-steps // 3)))
 
-    for move_values in (False, True):
-        base = _revise(tuned(base, move_values), examples, _shortest)
-    base = tuned(on_seen_values(base, examples), False)
+    def is_true(rule: Rule, conditions: Sequence[Condition]) -> bool:
+        rows, then = meeting(base, conditions, examples.values), base.classes.index(rule.then)
+        return is_commonest(then, examples.targets[rows], examples.weights[rows])
+
+    def if_true(rule: Rule, judge: Judge) -> Rule | None:
+        for conditions in (rule.conditions, unmoved[rule.name].conditions):
+            if not conditions or is_true(rule, conditions):
+                return replace(rule, conditions=conditions)
+        return replace(rule, conditions=()) if judge(None) == np.inf else None
+
+    base = _revise(tuned(base, False), examples, partial(_shortest, is_true))
+    unmoved = {rule.name: rule for rule in base.rules}
+    base = _revise(tuned(base, True), examples, partial(_shortest, is_true))
+    base = tuned(_revise(on_seen_values(base, examples), examples, if_true), False)
     return replace(base, rules=heaviest_first(base.rules))
 
 
-def _shortest(rule: Rule, judge: Judge) -> Rule | None:
+def _shortest(
+    is_true: Callable[[Rule, Sequence[Condition]], bool], rule: Rule, judge: Judge
+) -> Rule | None:
     def cost(conditions: tuple[Condition, ...]) -> float:
         return judge(conditions) + _CONDITION_COST * max(len(conditions), 1)
 
     own, least = rule.conditions, cost(rule.conditions)
     while len(own) > 1:
         trials = [own[:at] + own[at + 1 :] for at in range(len(own))]
-        costs = list(map(cost, trials))
+        costs = [cost(trial) if is_true(rule, trial) else np.inf for trial in trials]
         if min(costs) >= least:
             break
         own, least = trials[np.argmin(costs)], min(costs)

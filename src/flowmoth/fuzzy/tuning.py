@@ -13,6 +13,7 @@ from flowmoth.fuzzy.entropy import CrossEntropy
 from flowmoth.fuzzy.examples import Examples
 from flowmoth.fuzzy.ridge import Evidence
 from flowmoth.fuzzy.rulebase import RuleBase
+from flowmoth.fuzzy.support import with_support
 
 MAX_SEARCH_ROWS = 4000
 """For numbers, the conditions are tuned on at most this many rows; the consequents use all."""
@@ -41,7 +42,8 @@ def tune_classes(
     examples = Examples.of(base, rows, labels, sample_weight)
     make_loss = partial(CrossEntropy, base, n_jobs=n_jobs)
     loss = make_loss(examples)
-    return loss.rule_base(_offsets(loss, make_loss, examples, _surprise, steps, anchor))
+    offsets = _offsets(loss, make_loss, examples, _surprise, steps, anchor)
+    return _recounted(loss.rule_base(offsets), base, examples)
 
 
 def tune_outputs(
@@ -67,7 +69,13 @@ def tune_outputs(
     make_loss = partial(Evidence, base, slopes=slopes)
     loss = make_loss(searched)
     offsets = _offsets(loss, make_loss, searched, _squared_error, steps, anchor)
-    return loss.rule_base(offsets, examples)
+    return _recounted(loss.rule_base(offsets, examples), base, examples)
+
+
+def _recounted(tuned: RuleBase, base: RuleBase, examples: Examples) -> RuleBase:
+    """Rules that stated their support state it again, for the rows that tuned them."""
+    stated = any(rule.support is not None for rule in base.rules)
+    return with_support(tuned, examples) if stated else tuned
 
 
 def _offsets(

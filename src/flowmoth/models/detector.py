@@ -63,6 +63,17 @@ class Detector(Model):
         """`alert`, `family`, `score` and `p_value` for each row, and on request `reasons`."""
         return pl.concat(self._verdicts(rows, n_jobs, reasons) for rows in self._pieces(features))
 
+    def family_shares(self, features: pl.DataFrame, n_jobs: int | None = None) -> np.ndarray:
+        """Were each row a known attack, each family's share of the votes; (rows, families - 1)."""
+        votes = np.concatenate(
+            [
+                self.fusion.family_votes(rows, self.fusion.answers(rows, n_jobs), n_jobs)[0]
+                for rows in self._pieces(features)
+            ]
+        )
+        votes[~votes.any(axis=1)] = 1
+        return votes / votes.sum(axis=1, keepdims=True)
+
     def explain(self, features: pl.DataFrame, n_jobs: int | None = None) -> pl.DataFrame:
         """The reasons for each row's score, alert or not, one a line."""
         rows = Rows.encode(self.conformed(features), self.encoder)
@@ -114,9 +125,9 @@ class Detector(Model):
         return explain_scores(self, rows, answers, n_jobs)
 
     def _family_names(self, rows: Rows, answers: list[Scores], n_jobs: int | None) -> pl.Series:
-        support = self.fusion.family_support(rows, answers, n_jobs)
+        votes, recognised = self.fusion.family_votes(rows, answers, n_jobs)
         # The first column wins exactly when no family has any support.
-        best = np.column_stack([np.zeros(len(rows)), support]).argmax(axis=1)
+        best = np.column_stack([np.zeros(len(rows)), votes * recognised[:, None]]).argmax(axis=1)
         return pl.Series([UNKNOWN, *self.families[1:]]).gather(best)
 
     def normal_range(self, feature: str) -> tuple[float, float]:

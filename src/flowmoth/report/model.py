@@ -179,16 +179,18 @@ def learned_rules(model: Description) -> tuple[RuleBase, dict[str, str]] | None:
     found = scorer(model, "rules")
     if not found:
         return None
-    records = {
-        rule["name"]: f"leads {counted(rule['support'], 'held-out row')}, "
-        f"{percent(rule['precision'])} of them rightly"
-        for rule in found["rules"]
-        if rule["support"]
-    }
+    records = {rule["name"]: _held_out(rule) for rule in found["rules"] if found["held_out_rows"]}
     base = RuleBase.from_dict(found["rule_file"])
     support = {rule["name"]: rule["support"] for rule in found["rules"]}
     ranked = sorted(base.rules, key=lambda rule: -support[rule.name])
     return replace(base, rules=tuple(ranked)), records
+
+
+def _held_out(rule: Description) -> str:
+    if not rule["support"]:
+        return "leads no held-out row"
+    led = counted(rule["support"], "held-out row")
+    return f"leads {led}, {percent(rule['precision'])} of them rightly"
 
 
 def model_view(model: Description) -> RenderableType:

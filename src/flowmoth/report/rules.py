@@ -7,7 +7,7 @@ from rich.text import Text
 
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import Rule
-from flowmoth.fuzzy.sentences import formula, premise
+from flowmoth.fuzzy.sentences import formula, premise, support_text
 from flowmoth.report.terminal import bullets, heading, indented, spaced, text
 from flowmoth.report.wording import counted, number
 
@@ -15,11 +15,19 @@ HOW_RULES_FIRE = (
     "A rule fires by degree, also when a value falls short of a condition, so a row between "
     "the rules still gets an answer."
 )
+WHAT_SUPPORT_IS = (
+    "Support is the number of training rows that a rule covers, and precision the share of them "
+    "that are of its class. Where rules overlap, the heavier leads."
+)
 ALWAYS = "no conditions: it wins where no other rule fires more strongly"
 
 
 def rules_title(base: RuleBase) -> str:
     return f"{counted(len(base.rules), 'fuzzy rule')} over {counted(len(base.inputs), 'input')}"
+
+
+def support_note(base: RuleBase) -> str:
+    return WHAT_SUPPORT_IS if any(rule.support is not None for rule in base.rules) else ""
 
 
 def conditions(rule: Rule, base: RuleBase) -> dict[str, str]:
@@ -37,11 +45,12 @@ def conclusion(rule: Rule) -> str:
 
 def remarks(rule: Rule, records: Mapping[str, str]) -> str:
     weight = "" if rule.weight == 1 else f"weight {number(rule.weight)}"
-    return "; ".join(filter(None, [weight, records.get(rule.name)]))
+    return "; ".join(filter(None, [weight, support_text(rule), records.get(rule.name)]))
 
 
 def rules_view(base: RuleBase, records: Mapping[str, str]) -> RenderableType:
-    opening = Group(heading(rules_title(base)), text(base.description or HOW_RULES_FIRE))
+    notes = filter(None, [base.description or HOW_RULES_FIRE, support_note(base)])
+    opening = Group(heading(rules_title(base)), *map(text, notes))
     return spaced([opening, *(_rule_view(rule, base, records) for rule in base.rules)])
 
 

@@ -50,12 +50,14 @@ class Fusion:
     def scores(self, rows: Rows, n_jobs: int | None) -> np.ndarray:
         return self.scoring.terms(self.scoring.answers(rows, n_jobs)).sum(axis=0)
 
-    def family_support(self, rows: Rows, answers: list[Scores], n_jobs: int | None) -> np.ndarray:
-        """The members' votes, or none at all for a row that one of them finds unlike any attack."""
+    def family_votes(
+        self, rows: Rows, answers: list[Scores], n_jobs: int | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The members' votes (rows, attack families), and the rows that all find like an attack."""
         answered = zip(self.members, answers, strict=True)
         shares = np.stack([m.scorer.family_shares(rows, scores, n_jobs) for m, scores in answered])
-        recognised = (shares.sum(axis=2, keepdims=True) > 0).all(axis=0)
-        return np.tensordot([m.votes for m in self.members], shares, axes=1) * recognised
+        recognised = (shares.sum(axis=2) > 0).all(axis=0)
+        return np.tensordot([m.votes for m in self.members], shares, axes=1), recognised
 
     @cached_property
     def plainly_normal(self) -> Reference:

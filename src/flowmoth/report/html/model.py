@@ -64,7 +64,7 @@ def _rules(base: RuleBase, records: Mapping[str, str]) -> dict[str, Any]:
             "conditions": [(text, shapes.get((rule.name, name))) for name, text in demands.items()],
         }
         groups.setdefault(group, []).append(card)
-    notes = [base.description, rule_words.HOW_RULES_FIRE]
+    notes = [base.description, rule_words.HOW_RULES_FIRE, rule_words.support_note(base)]
     return {"notes": notes, "groups": groups, "always": rule_words.ALWAYS, "normal": NORMAL}
 
 

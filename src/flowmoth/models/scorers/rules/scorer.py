@@ -14,6 +14,7 @@ from flowmoth.features.encoding import Encoder
 from flowmoth.fuzzy.inputs import CategoryInput, NumberInput, read_values
 from flowmoth.fuzzy.rulebase import RuleBase, softmax
 from flowmoth.fuzzy.rules import Condition, OneOf, located
+from flowmoth.fuzzy.sentences import rule_sentences
 from flowmoth.models.scorers.protocol import Rows, Scorer, ScorerState, Scores
 from flowmoth.models.scorers.rules.explanation import describe_sets, rule_reasons
 
@@ -137,7 +138,8 @@ class RuleScorer(Scorer):
 
     @cached_property
     def _sentences(self) -> list[str]:
-        return self.base.sentences()
+        """Bare, since the record beside each is that of the held-out rows."""
+        return rule_sentences(self.base.rules, self.base.inputs_by_name)
 
     def to_state(self) -> ScorerState:
         arrays = {"held_out": self.held_out, "search_curve": self.search_curve}

@@ -17,6 +17,7 @@ from flowmoth.fuzzy.readable import heaviest_first
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import OneOf, Rule
 from flowmoth.fuzzy.scaling import measure_input
+from flowmoth.fuzzy.support import meeting, with_support
 from flowmoth.models.scorers.protocol import TrainingRows
 from flowmoth.models.scorers.rules.scorer import RuleScorer, log_votes, rule_classes, rule_values
 from flowmoth.models.scorers.rules.search import search_features
@@ -54,7 +55,7 @@ def fit_rule_scorer(
     if np.count_nonzero(examples.targets == 0) < _FEWEST_NORMAL_ROWS:
         grown = [rule for rule in grown if rule.then > 0]
     spare = _spare_rules(grown, plain)
-    base = _fuzzy_rules(grown + spare, binnings, classes)
+    base = _with_true_families(_fuzzy_rules(grown + spare, binnings, classes), training)
     for done in (0.75, 0.85):
         progress("Tuning rules", done)
         # The bounds stay on their round values: moving them gained nothing on held-out rows.
@@ -62,13 +63,15 @@ def fit_rule_scorer(
         loss = CrossEntropy(base, with_decoys, n_jobs, grower.questions, move_values=False)
         base = loss.rule_base(descend(loss, _ANCHOR, _STEPS))
     base = _tidy(base)
+    base = with_support(base, _every_row(base, training))
     return RuleScorer(base, training.families, _held_out_counts(base, training), curve)
 
 
 def _sample(training: TrainingRows, rng: np.random.Generator) -> tuple[list[Input], Examples]:
     """Distinct rows of mean weight 1, in which normal rows and attacks weigh the same."""
     values, classes = training.fit.values.T, training.fit_classes
-    kept, weights = balanced_sample(values, classes, _BALANCE, _SAMPLE_ROWS, rng)
+    every = Examples(values, classes, np.ones(len(classes)))
+    kept, weights = balanced_sample(every, _BALANCE, _SAMPLE_ROWS, rng)
     values, classes = values[:, kept], classes[kept]
     sides = np.minimum(classes, 1)
     weights *= len(kept) / 2 / np.bincount(sides, weights)[sides]
@@ -143,6 +146,27 @@ def _fuzzy_rules(
         raise InputError(_NO_RULE)
     rest = UNKNOWN if any(rule.then == NORMAL for rule in rules) else NORMAL
     return RuleBase(inputs, (*rules, Rule("otherwise", (), rest)), classes)
+
+
+def _every_row(base: RuleBase, training: TrainingRows) -> Examples:
+    classes = training.fit_classes
+    return Examples(rule_values(base, training.fit.frame), classes, np.ones(len(classes)))
+
+
+def _with_true_families(base: RuleBase, training: TrainingRows) -> RuleBase:
+    """Let each attack rule conclude the commonest family of the rows that meet it.
+
+    Growth favours rare families so as to detect them, and would name one for a few of its rows.
+    """
+    attacks = _every_row(base, training).take(training.fit_classes > 0)
+
+    def renamed(rule: Rule) -> Rule:
+        if rule.then in (NORMAL, UNKNOWN):
+            return rule
+        met = attacks.targets[meeting(base, rule.conditions, attacks.values)]
+        return replace(rule, then=base.classes[np.bincount(met).argmax()]) if len(met) else rule
+
+    return replace(base, rules=tuple(map(renamed, base.rules)))
 
 
 def _without_idle_rules(base: RuleBase, examples: Examples, n_spare: int) -> RuleBase:
