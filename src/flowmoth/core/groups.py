@@ -1,4 +1,4 @@
-"""Grouping rows by a hash. Where most groups are tiny, NumPy is far quicker at it than Polars."""
+"""Grouping and joining rows by one hash of their key, which is quicker than by its columns."""
 
 from functools import reduce
 
@@ -10,7 +10,7 @@ _MIXER = pl.lit(0x9E3779B97F4A7C15, pl.UInt64)
 
 
 class Groups:
-    """The groups of equal keys, numbered in order of their first row."""
+    """The groups of equal keys, numbered in order of their first row. See `Rollup.merge`."""
 
     def __init__(self, keys: pl.Series) -> None:
         """The keys are numbers, and none is null."""

@@ -30,6 +30,7 @@ ALERTS = Rollup(
 """Connections that a model, or a detection on window features, flagged one by one."""
 
 ROLLUPS = {table.name: table for table in (*ROLLUP_OF_LOG.values(), ALERTS)}
+OF_TWO_HOSTS = [name for name, table in ROLLUPS.items() if "target" in table.schema]
 
 Rollups = dict[str, pl.DataFrame]
 """Rows by the name of their rollup."""

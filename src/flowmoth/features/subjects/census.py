@@ -12,7 +12,7 @@ from flowmoth.core.site import Site
 from flowmoth.features.names.answers import answers_in, first_names
 from flowmoth.features.names.domains import LOCAL, describe_names
 from flowmoth.features.rollups.parts import Parts
-from flowmoth.features.rollups.tables import ROLLUPS, Rollups
+from flowmoth.features.rollups.tables import OF_TWO_HOSTS, Rollups
 
 DNS_PORT = 53
 MAIL_PORTS = (25, 465, 587)
@@ -22,7 +22,7 @@ _DOMAINS_OF_A_RESOLVER = 5
 _FIRST_HOUR = 3600
 _STRAY_CONNECTIONS = 50
 _ENDS = ("hour", "source", "target", "start", "end", "connections")
-_COLUMNS = dict.fromkeys(ROLLUPS, _ENDS) | {
+_COLUMNS = dict.fromkeys(OF_TWO_HOSTS, _ENDS) | {
     "flows": (*_ENDS, "port", "claimed", "empty", "bulk"),
     "lookups": (*_ENDS, "name", "addresses"),
 }
@@ -123,7 +123,7 @@ def _count(rollups: Rollups, site: Site) -> dict[str, pl.DataFrame]:
         flows.select("source", "start", peer="target"),
         *(rows.select("source", "start", peer="domain") for rows in (lookups, claims)),
     ]
-    records = pl.concat(rows.select(_ENDS) for rows in rollups.values())
+    records = pl.concat(rollups[name].select(_ENDS) for name in OF_TWO_HOSTS)
     return {
         "hours": _JOIN["hours"](records),
         "ends": _public_ends(records.clear() if site.home else records, site),

@@ -11,7 +11,7 @@ from flowmoth.features.connection import is_probe, port_role
 from flowmoth.features.names.answers import PAIR, answers_in
 from flowmoth.features.names.domains import LOCAL, describe_names
 from flowmoth.features.names.feeds import Feeds
-from flowmoth.features.rollups.tables import FLOWS, ROLLUPS, Rollups
+from flowmoth.features.rollups.tables import FLOWS, OF_TWO_HOSTS, ROLLUPS, Rollups
 from flowmoth.features.subjects.census import DNS_PORT, Census
 from flowmoth.features.subjects.peers import with_peers
 
@@ -77,7 +77,9 @@ class Part:
     def answers(self) -> pl.DataFrame:
         """Those that gave a `source` an address that it used, each with its `server`."""
         lookups = self.rollup("lookups").with_columns(server="target")
-        others = (self.rollup(name) for name in ROLLUPS if name != "lookups" and lookups.height)
+        others = (
+            self.rollup(name) for name in OF_TWO_HOSTS if name != "lookups" and lookups.height
+        )
         used = pl.concat(rows.select(PAIR) for rows in (lookups.clear(), *others))["pair"]
         return answers_in(lookups, "source", "server", used=used)
 
