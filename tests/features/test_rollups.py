@@ -88,7 +88,7 @@ def test_any_cut_in_any_order_merges_to_the_same(traffic, most_rows):
             store.add(rolled(piece))
         cut = store.parts()
         by_source = list(cut.map_sources(lambda part: part["flows"]))
-        by_hour = list(cut.map_hours(iter))
+        by_hour = [part["flows"] for part in cut.map_hours(iter)]
         assert (len(by_source) > 1, cut.in_memory) == (most_rows < 10**6, most_rows >= 2000)
         assert bool(cut.losses) == (most_rows == 60)
     for parts, apart in ((by_source, ["source"]), (by_hour, ["hour", "target"])):

@@ -32,14 +32,19 @@ from flowmoth import extract
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.features.rollups.records import roll_up
-from flowmoth.features.rollups.tables import ROLLUPS
+from flowmoth.features.rollups.store import RollupStore
+from flowmoth.features.subjects.census import take_census
+from flowmoth.core.site import Site
 from flowmoth.pipeline.inputs import open_inputs
 
 for log in ("software", "certs"):
     extract("logs", f"{log}.parquet", log=log)
-steps = [roll_up(step) for step in open_inputs("logs", ReadOptions(), Tally()).events()]
+store = RollupStore(most_rows=1)
+for step in open_inputs("logs", ReadOptions(), Tally()).events():
+    store.add(roll_up(step))
+assert take_census(store.parts(), Site()) is None
 for name in ("programs", "certs"):
-    rows = ROLLUPS[name].merge(pl.concat(step[name] for step in steps if name in step))
+    rows = pl.concat(part[name] for part in store.parts().map_sources(dict))
     rows.write_parquet(f"rollup-{name}.parquet")
 """
 START = 1_700_000_000.25

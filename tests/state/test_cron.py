@@ -120,3 +120,13 @@ def test_options_that_do_not_fit_are_refused_before_the_state_is_touched(tmp_pat
     with pytest.raises(InputError, match="does not exist"):
         flowmoth.detect(tmp_path / "slip", state=tmp_path / ".s", fresh=True)
     assert len(flowmoth.incidents(tmp_path / ".s")) == 1
+
+
+def test_an_old_incident_does_not_absorb_its_targets_own(tmp_path):
+    first, second = "10.0.1.66", "10.0.1.77"
+    rounds = [scan(hour * HOUR, first, second) for hour in range(0, 226, 5)]
+    rows = rows_of(chatter(9.5), *rounds, scan(8.5 * DAY, second, first))
+    for day, days in ((0, 9), (9, 2)):
+        flowmoth.detect(daily(rows, tmp_path / "logs", day, days), state=tmp_path / "state")
+    scans = [one for one in flowmoth.incidents(tmp_path / "state") if one.family == "port scan"]
+    assert {one.sources: one.connections for one in scans} == {(first,): 13_800, (second,): 300}

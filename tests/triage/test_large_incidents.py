@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from flowmoth.core.events import Events
+from flowmoth.core.site_options import SiteOptions
 from flowmoth.core.tally import Tally
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.pipeline.analyzer import Analyzer
@@ -59,7 +60,7 @@ def test_a_huge_source_and_a_huge_target_are_judged_in_pieces(exact):
         watch = Analyzer(Setup(), tally := Tally(), store)
         watch.take(Events.concat([FLOOD, SWEEP, BEACON]))
         cut = store.parts()
-        parts = [*cut.map_sources(lambda part: part["flows"]), *cut.map_hours(iter)]
+        parts = [part["flows"] for part in (*cut.map_sources(dict), *cut.map_hours(iter))]
         found = totals(watch.judge())
     assert max(map(len, parts)) <= 2500
     assert pl.concat(parts)["connections"].sum() == 2 * (2 * COUNT + 120)
@@ -90,3 +91,17 @@ def test_the_ignore_list_hides_part_of_a_crowd(tmp_path):
     found = totals(judge(FLOOD, SWEEP, tally=(tally := Tally()), ignore=tmp_path / "ignore.toml"))
     assert {family: one[1] for family, one in found.items()} == {"flood": COUNT - 250}
     assert tally.total("hidden") >= COUNT + 250
+
+
+def test_the_ignore_list_applies_to_a_flood_that_is_judged_in_pieces(tmp_path):
+    (path := tmp_path / "ignore.toml").write_text('sources = ["198.18.0.0/24"]')
+    with RollupStore(most_rows=1500) as store:
+        analyzer = Analyzer(Setup.load(Tally(), SiteOptions(ignore=path)), Tally(), store)
+        analyzer.take(FLOOD)
+        assert [one.connections for one in analyzer.judge().incidents] == [COUNT - 250]
+
+
+def test_a_flood_is_found_while_its_connection_is_still_open():
+    stream = {"orig_pkts": 10**6, "resp_pkts": 0, "orig_bytes": 10**8, "resp_bytes": 0}
+    report = connections([0], port=9999, proto="udp", conn_state="S0", duration=600.0, **stream)
+    assert "flood" in [one.family for one in judge(Events(open_conn=report.conn)).incidents]

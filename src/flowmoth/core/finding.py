@@ -50,6 +50,7 @@ _EVIDENCE: dict[str, Any] = {
     "empty": pl.Boolean,
     "bulk": pl.Boolean,
     "query": pl.String,
+    "signature": pl.UInt64,  # a hash that tells a sensor's alerts of one signature from others
     "name": pl.String,  # the target's domain name
     "peer": pl.String,  # the target's registered domain or address; null among changing ones
     "direction": pl.String,

@@ -36,14 +36,6 @@ class Groups:
         function.at(reduced, self._of_others, values[self._others])
         return reduced
 
-    def spread(self, function: np.ufunc, values: np.ndarray) -> np.ndarray:
-        """As `reduce`, for each row."""
-        return self.reduce(function, values)[self.of_row]
-
-    def differ(self, values: np.ndarray) -> np.ndarray:
-        """For each row, whether its group has several values."""
-        return self.spread(np.minimum, values) != self.spread(np.maximum, values)
-
 
 def hash_of(*columns: str | pl.Expr) -> pl.Expr:
     """One number for each row's values. A struct's hash would first copy them all."""

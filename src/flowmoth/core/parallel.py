@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -43,17 +42,15 @@ def limit_threads(n_jobs: int) -> None:
         os.environ["POLARS_MAX_THREADS"] = str(thread_count(n_jobs))
 
 
-class shared_property(cached_property[Result]):
-    """A cached property that is computed once, also when several threads ask at the same time."""
+class own_property(cached_property[Result]):
+    """A cached property of objects that each belong to one thread. That of Python 3.11 has one lock
+    for all of a class's objects, so their threads would take turns.
+    """
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         if instance is None:
             return self
-        values = instance.__dict__
-        with values.setdefault(f"{self.attrname} lock", threading.Lock()):
-            if self.attrname not in values:
-                values[self.attrname] = self.func(instance)
-        return values[self.attrname]
+        return instance.__dict__.setdefault(self.attrname, self.func(instance))
 
 
 def map_threads(

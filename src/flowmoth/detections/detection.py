@@ -48,7 +48,7 @@ class Detection:
     exclusions: tuple[Exclusion, ...]
     reasons: tuple[str, ...]
     """Templates over the table's measures."""
-    telling: Mapping[str, Any]
+    behaviour_fields: Mapping[str, Any]
     """The fields of its `Behaviour` that the file gives."""
 
     @cached_property
@@ -58,7 +58,7 @@ class Detection:
             explain=lambda measures: list(self._explain(measures)),
             values=lambda measures: quoted(self.table, measures),
             sub_scores=self._sub_scores,
-            **self.telling,
+            **self.behaviour_fields,
         )
 
     @cached_property
@@ -104,7 +104,7 @@ class Detection:
         # A mistaken name is reported against all the inputs.
         if used and used <= {spec.name for spec in inputs}:
             inputs = tuple(spec for spec in inputs if spec.name in used)
-        return RuleBase(inputs, rules, (NORMAL, self.telling["family"]))
+        return RuleBase(inputs, rules, (NORMAL, self.behaviour_fields["family"]))
 
     def _leading(self, measures: Mapping[str, Any]) -> Rule:
         rules = {sign.rule.name: sign.rule for sign in self.signs}

@@ -28,11 +28,11 @@ def read_detection(
         return None
     required = {"family": _family, "table": _one_of("table", TABLE_NAMES), "rules": read.as_list}
     parts = read.read_keys(document, required, _OPTIONAL)
-    telling = {key: parts[key] for key in Behaviour.__dataclass_fields__ if key in parts}
-    telling.setdefault("severity", Behaviour.severity)
-    telling.setdefault("inbound_severity", telling["severity"])
-    telling["signature"] = _signature(parts)
-    signs = read.read_each("rule", parts["rules"], lambda given: _sign(given, telling))
+    behaviour_fields = {key: parts[key] for key in Behaviour.__dataclass_fields__ if key in parts}
+    behaviour_fields.setdefault("severity", Behaviour.severity)
+    behaviour_fields.setdefault("inbound_severity", behaviour_fields["severity"])
+    behaviour_fields["signature"] = _signature(parts)
+    signs = read.read_each("rule", parts["rules"], lambda given: _sign(given, behaviour_fields))
     if not signs:
         raise ModelError("it needs at least one [[rules]]")
     with located('"unless"'):
@@ -46,7 +46,9 @@ def read_detection(
         with located('"join_nameless"'):
             _one_of("numeric measure", numbers)(parts["join_nameless"])
     needs, reasons = parts.get("needs", ()), parts.get("reasons", ())
-    detection = Detection(name, parts["table"], needs, signs, (*borrowed, *own), reasons, telling)
+    detection = Detection(
+        name, parts["table"], needs, signs, (*borrowed, *own), reasons, behaviour_fields
+    )
     assert detection.rule_base  # which checks the rules against the table
     return detection
 
@@ -63,18 +65,20 @@ def _check_version(document: Mapping[str, Any]) -> None:
         raise ModelError(f"version {version!r} of the detection file needs a newer flowmoth")
 
 
-def _sign(given: Mapping[str, Any], telling: Mapping[str, Any]) -> Sign:
-    rule = {"then": telling["family"], **given}
+def _sign(given: Mapping[str, Any], behaviour_fields: Mapping[str, Any]) -> Sign:
+    rule = {"then": behaviour_fields["family"], **given}
     severities = {key: rule.pop(key) for key in ("severity", "inbound_severity") if key in rule}
     own = read.read_keys(severities, {}, dict.fromkeys(severities, _share))
     sign = Sign(
         read.read_rule(rule),
-        own.get("severity", telling["severity"]),
-        own.get("inbound_severity", min(own.get("severity", 1), telling["inbound_severity"])),
+        own.get("severity", behaviour_fields["severity"]),
+        own.get(
+            "inbound_severity", min(own.get("severity", 1), behaviour_fields["inbound_severity"])
+        ),
     )
     if sign.rule.weight > 1:
         raise ModelError('"weight" is a confidence here, and can be 1 at most')
-    if sign.rule.then != telling["family"]:
+    if sign.rule.then != behaviour_fields["family"]:
         raise ModelError('"then" can only be the family; write what is normal as an exclusion')
     return sign
 

@@ -29,6 +29,7 @@ from flowmoth.features.subjects.part import Part
 from flowmoth.features.subjects.table import SUBJECT, CrowdTable, Table, subject_of
 
 CONFIDENCE_DIGITS = 6
+_BY_PLACE = ["subject", "flow"]
 _FAINTEST = 0.002
 _SCORES = ("confidence", "unexplained", "severity")
 
@@ -39,6 +40,11 @@ class Scored(NamedTuple):
     verdicts: pl.DataFrame
     evidence: pl.DataFrame
 
+    @property
+    def is_by_place(self) -> bool:
+        """Whether the evidence only points to rows of the part's flows."""
+        return self.evidence.columns == _BY_PLACE
+
 
 class _Crowds(NamedTuple):
     """The verdicts on crowds, whose evidence is still to be found among each part's sources."""
@@ -46,6 +52,15 @@ class _Crowds(NamedTuple):
     detection: Detection
     verdicts: pl.DataFrame
     subjects: pl.DataFrame
+    """In the order of the verdicts."""
+
+    @staticmethod
+    def joined(found: Sequence["_Crowds"]) -> "_Crowds":
+        """A huge target's hour is judged in pieces, and its highest piece counts."""
+        verdicts = pl.concat(one.verdicts for one in found).with_row_index("place")
+        verdicts = verdicts.sort(SCORE, "measures").unique("subject", keep="last")
+        subjects = pl.concat(one.subjects for one in found)[verdicts["place"]]
+        return _Crowds(found[0].detection, verdicts, subjects)
 
 
 @dataclass(frozen=True)
@@ -67,26 +82,20 @@ class Engine:
         found: defaultdict[str, list[_Crowds]] = defaultdict(list)
         for crowds in parts.map_hours(self._in_hours):
             found[crowds.detection.name].append(crowds)
-        joined = [
-            _Crowds(
-                own[0].detection,
-                pl.concat(one.verdicts for one in own),
-                # A huge target's hour is judged in pieces.
-                pl.concat(one.subjects for one in own).unique("subject", keep="first"),
-            )
-            for own in found.values()
-        ]
+        joined = list(map(_Crowds.joined, found.values()))
         return parts.map_sources(replace(self, _crowds=joined)._in_sources)
 
-    def _in_hours(self, parts: Iterable[pl.DataFrame]) -> Iterator[_Crowds]:
+    def _in_hours(self, parts: Iterable[Rollups]) -> Iterator[_Crowds]:
         earlier: dict[str, pl.DataFrame] = {}
-        for flows in parts:
-            part = Part({"flows": flows}, self.census, earlier=earlier)
+        for rollups in parts:
+            part = Part(rollups, self.census, earlier=earlier)
             for table, detections in self._readers().items():
                 if isinstance(table, CrowdTable) and (subjects := table.build(part)) is not None:
                     for one in detections if subjects.height else ():
                         if (verdicts := self._score(one, subjects)).height:
-                            judged = subjects.join(verdicts, "subject", "semi")
+                            judged = verdicts.select("subject").join(
+                                subjects, "subject", maintain_order="left"
+                            )
                             yield _Crowds(one, verdicts.with_columns(of_a_crowd=True), judged)
 
     def _in_sources(self, rollups: Rollups) -> Verdicts:
@@ -140,13 +149,13 @@ class Engine:
         )
         rows = part.rollup("alerts").join(severities, ["detection", "family"])
         # In a flood most alerts keep no features, and those that score alike are one verdict.
-        alone = hash_of("source", "target", "port")
-        which = pl.when(pl.col("telling").is_null()).then(hash_of(HOST, "confidence"))
+        alike, own = hash_of(HOST, "confidence"), hash_of("source", "target", "port")
+        alert = pl.when(pl.col("best_alert").is_null()).then(alike).otherwise(own)
         rows = part.named(part.located(rows)).with_columns(
-            subject_of("detection", "family", "direction", "hour", which.otherwise(alone)),
+            subject_of("detection", "family", "direction", "hour", alert),
             severity=pl.when(direction="inbound").then("inbound").otherwise("severity"),
-            measures=pl.col("telling").str.slice(CONFIDENCE_DIGITS),
-            of_a_crowd=True,
+            measures=pl.col("best_alert").str.slice(CONFIDENCE_DIGITS),
+            of_a_crowd=pl.col("best_alert").is_null(),
         )
         return Scored(rows.sort("confidence", "measures").unique("subject", keep="last"), rows)
 
@@ -156,9 +165,9 @@ def _of_detection(
 ) -> Scored:
     """Several detections may read one table, and each gives its subjects numbers of its own."""
     if "peer" not in evidence and "flow" in evidence and not evidence["flow"].has_nulls():
-        evidence = evidence.select("subject", "flow")
+        evidence = evidence.select(_BY_PLACE)
     evidence = evidence.filter(SUBJECT.is_in(verdicts["subject"].implode()))
-    if evidence.height and evidence.width > 2 and "peer" not in evidence:
+    if evidence.height and evidence.columns != _BY_PLACE and "peer" not in evidence:
         evidence = part.named(evidence)
     verdicts = verdicts.filter(SUBJECT.is_in(evidence["subject"].unique().implode()))
     own = SUBJECT.hash() ^ pl.lit(detection.name).hash()
@@ -168,7 +177,7 @@ def _of_detection(
 def _linked(found: Sequence[Scored], part: Part) -> Verdicts:
     """A flow that many verdicts rest on, as a scanner's probe, is listed once."""
     found = [one for one in found if one.evidence.height]
-    by_place = [one.evidence for one in found if one.evidence.width == 2]
+    by_place = [one.evidence for one in found if one.is_by_place]
     subjects = [pl.Series("subject", dtype=pl.UInt64)]
     rows, frames = [pl.Series("row", dtype=pl.UInt32)], [pl.DataFrame(schema=EVIDENCE_SCHEMA)]
     if by_place:
@@ -177,15 +186,13 @@ def _linked(found: Sequence[Scored], part: Part) -> Verdicts:
         frames.append(in_schema(part.named_flows, EVIDENCE_SCHEMA).filter(used))
         subjects.append(places["subject"])
         rows.append(used.cum_sum().gather(places["flow"]) - 1)
-    for _, own in (one for one in found if one.evidence.width > 2):
+    for _, own in (one for one in found if not one.is_by_place):
         subjects.append(own["subject"])
         rows.append(pl.int_range(own.height, dtype=pl.UInt32, eager=True) + sum(map(len, frames)))
         frames.append(in_schema(own, EVIDENCE_SCHEMA))
     evidence = pl.concat(frames, rechunk=True)
     links = pl.DataFrame({"subject": pl.concat(subjects), "row": pl.concat(rows)}).rechunk()
-    keys = evidence.select(key=hash_of(*EVIDENCE_KEY), is_alert=pl.col("log") == "alert")
-    # Each of a sensor's signatures has alerts of its own.
-    records = pl.when("is_alert").then(pl.col("key") ^ SUBJECT).otherwise("key")
-    links = links.hstack(keys[links["row"]]).select("subject", "row", records=records)
+    records = evidence.select(hash_of(*EVIDENCE_KEY)).to_series()
+    links = links.with_columns(records=records.gather(links["row"]))
     verdicts = (in_schema(one.verdicts, VERDICT_SCHEMA) for one in found)
     return Verdicts(pl.concat([pl.DataFrame(schema=VERDICT_SCHEMA), *verdicts]), evidence, links)

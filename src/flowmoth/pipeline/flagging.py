@@ -95,7 +95,9 @@ class Flagger:
     ) -> pl.DataFrame:
         """The `ALERTS` among these connections, which have their claimed names."""
         flagged = [
-            _with_telling(connections.drop("family").hstack(found), measures, connections["family"])
+            _with_best_alert(
+                connections.drop("family").hstack(found), measures, connections["family"]
+            )
             for found, measures in self._verdicts(features, verdicts)
         ]
         return roll_up_connections(ALERTS, pl.concat(flagged)) if flagged else ALERTS.empty()
@@ -127,7 +129,9 @@ def _model_verdicts(
     return None if detector is None or features.is_empty() else detector.verdicts(features, n_jobs)
 
 
-def _with_telling(judged: pl.DataFrame, measures: pl.DataFrame, labels: pl.Series) -> pl.DataFrame:
+def _with_best_alert(
+    judged: pl.DataFrame, measures: pl.DataFrame, labels: pl.Series
+) -> pl.DataFrame:
     raised = judged["confidence"] >= THRESHOLD
     rows, measures = judged.with_columns(family=labels).filter(raised), measures.filter(raised)
 
@@ -147,5 +151,5 @@ def _with_telling(judged: pl.DataFrame, measures: pl.DataFrame, labels: pl.Serie
         digits.str.zfill(CONFIDENCE_DIGITS)
         + measures[explained["index"]].to_struct().struct.json_encode()
     )
-    telling = pl.Series(dtype=pl.String).clear(rows.height).scatter(explained["index"], texts)
-    return rows.drop("minute").with_columns(telling=telling)
+    best_alert = pl.Series(dtype=pl.String).clear(rows.height).scatter(explained["index"], texts)
+    return rows.drop("minute").with_columns(best_alert=best_alert)

@@ -144,8 +144,7 @@ class Monitor:
     ) -> None:
         """Enter a full judgement in the ledger, and prune the traffic that it no longer needs."""
         self.dismissals_changed()
-        known = (entry.incident for entry in self.ledger.entries.values())
-        grouped = self._retired.with_old_ids(judgement.grouped, known)
+        grouped = self._retired.with_old_ids(judgement.grouped, judgement.evidence)
         grouped = self._without_artefacts(grouped, snapshot)
         evidence = self._retired.added_to(judgement.findings.evidence(grouped))
         found = self._incidents(grouped, evidence)

@@ -20,6 +20,7 @@ from flowmoth.state.database import damaged
 SUBFOLDER = "rollups"
 _OWN_NAME = re.compile(r"\w+-[0-9a-f]{16}\.parquet")
 _MERGED_AT_ONCE = 6
+_RENAMED = {"telling": "best_alert"}  # columns as 0.2.0 stored them
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ def as_segment(store: RollupStore, path: Path, stored: StoredFile) -> Segment:
     if [pair for pair in columns.items() if pair[0] != "bucket"] == list(rollup.schema.items()):
         return Segment(stored.label, path, dict(stored.rows_by_hour), stored.end)
     flags = (name for name, dtype in rollup.key.items() if dtype == pl.Boolean)
-    rows = conformed(pl.read_parquet(path, glob=False), rollup.schema, [*rollup.sums, *flags])
+    rows = pl.read_parquet(path, glob=False).rename(_RENAMED, strict=False)
+    rows = conformed(rows, rollup.schema, [*rollup.sums, *flags])
     return store.write(stored.label, rollup.merge(rows))
 
 

@@ -1,20 +1,21 @@
 """The past of incidents that outlive their traffic, so that their ids, starts and counts stay."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 import polars as pl
 
 from flowmoth.core.finding import EVIDENCE_KEY, EVIDENCE_SCHEMA, TOTALS
+from flowmoth.core.groups import hash_of
 from flowmoth.core.memory import detached
 from flowmoth.state.files import conformed
 from flowmoth.state.horizon import DAY
 from flowmoth.triage.evidence import Evidence
-from flowmoth.triage.incident import Incident
 
 MARGIN = 2 * DAY
-"""A verdict also rests on what came before it, such as the look-up of a name. So evidence is kept
-from this long before it is pruned, in case what is left no longer convicts."""
+"""A verdict also rests on what came before it, such as the look-up of a name. So once an incident
+reaches back to this near the horizon, its evidence is kept in case what is left no longer convicts.
+"""
 MOST_ROWS_BY_HOUR, MOST_ROWS = 2_000, 70_000
 
 _OF_THE_INCIDENT = {"id": pl.String, "key": pl.String, "family": pl.String, "score": pl.Float64}
@@ -24,8 +25,8 @@ _SCHEMA: dict[str, Any] = {
     "pruned": pl.Boolean,
     "thinned": pl.Boolean,
 }
-_SAME_RECORDS = ("family", *(name for name in EVIDENCE_KEY if name != "bulk"))
-"""Rows that an early state holds lack `bulk`."""
+_SAME_RECORDS = ("family", *(name for name in EVIDENCE_KEY if name not in ("bulk", "signature")))
+"""Without the two columns that rows stored by 0.2.0 may lack."""
 _ID, _PRUNED = pl.col("id"), pl.col("pruned")
 
 
@@ -34,18 +35,17 @@ class Retired:
         stored = pl.DataFrame(schema=_SCHEMA) if rows is None else rows
         stored = stored.rename({"folded": "thinned"}, strict=False)  # as 0.2.0 stored it
         self.rows = conformed(stored, _SCHEMA, (*TOTALS, "thinned"))
-        """Evidence that is `pruned` from the rollups, or soon will be."""
+        """Evidence that is `pruned` from the rollups, or will be. A `thinned` row counts many."""
 
     @property
     def ids(self) -> set[str]:
         return set(self.rows["id"].unique())
 
-    def with_old_ids(self, findings: pl.DataFrame, known: Iterable[Incident]) -> pl.DataFrame:
-        """Grouped findings, with the id of the `known` incident that they carry on, if any."""
-        ids = self.ids
-        if not (old := [one for one in known if one.id in ids]):
+    def with_old_ids(self, findings: pl.DataFrame, evidence: Evidence) -> pl.DataFrame:
+        """Grouped findings, with the id of the earlier incident that they carry on, if any."""
+        if self.rows.is_empty():
             return findings
-        links = self._links(findings, old)
+        links = self._links(findings, evidence)
         heirs = links.unique("id", keep="first")
         # Two that one incident now spans become the earlier.
         absorbed = links.join(heirs, "id").filter(~pl.col("old").is_in(heirs["old"].implode()))
@@ -69,8 +69,9 @@ class Retired:
         that ended by the `horizon` is pruned.
         """
         keys, kept = findings.unique("id"), self.rows.clear()
-        for rows in evidence:
-            rows = conformed(rows.filter(pl.col("start") < horizon + MARGIN), _SCHEMA, ["thinned"])
+        old = self.ids | set(findings.filter(pl.col("start") < horizon + MARGIN)["id"])
+        for rows in evidence if old else ():
+            rows = conformed(rows.filter(_ID.is_in(old)), _SCHEMA, ["thinned"])
             rows = rows.with_columns(
                 pruned=_PRUNED.fill_null(False) | (pl.col("end") < horizon),
                 key=_ID.replace_strict(keys["id"], keys["key"], default=pl.col("key")),
@@ -83,41 +84,38 @@ class Retired:
         if ids:
             self.rows = detached(self.rows.filter(~_ID.is_in(ids)))
 
-    def _links(self, findings: pl.DataFrame, known: list[Incident]) -> pl.DataFrame:
+    def _links(self, findings: pl.DataFrame, evidence: Evidence) -> pl.DataFrame:
         """Each `id` with the `old` ones that it carries on, the earliest of those first.
 
-        The key may change when the past is pruned. The addresses and the time then still tell.
+        The key may change when the past is pruned. The records that they share then still tell.
         """
-        old = pl.DataFrame(
-            [(one.id, one.family, one.direction, one.start, one.end) for one in known],
-            ["old", "family", "direction", "since", "until"],
-            orient="row",
-        )
-        keys = old.join(self.rows.select("key", old="id").unique(), "old")
+        old = self.rows.group_by("key", old="id").agg(since=pl.min("start"), until=pl.max("end"))
         gap = pl.max_horizontal(pl.col("start") - pl.col("until"), pl.col("since") - pl.col("end"))
-        near = findings.join(keys, "key").filter(gap <= pl.col("idle"))
-        ends = old.with_columns(address=pl.Series([one.detail.addresses for one in known]))
-        ends = ends.explode("address", empty_as_null=False)
-        same = findings.join(ends.rename({"address": "source"}), ["family", "direction", "source"])
-        same = same.filter(gap <= 0).join(ends.select("old", target="address"), ["old", "target"])
-        links = pl.concat(rows.select("id", "old", "since") for rows in (near, same))
-        return links.unique().sort("since", "old").drop("since")
+        near = findings.join(old, "key").filter(gap <= pl.col("idle")).select("id", "old")
+        records = self.rows.select(*_SAME_RECORDS, old="id")
+        shared = evidence.map(
+            lambda rows: rows.join(records, _SAME_RECORDS, nulls_equal=True)["id", "old"].unique()
+        )
+        starts = old.group_by("old").agg(pl.min("since"))
+        links = pl.concat([near, *shared]).unique().join(starts, "old")
+        return links.sort("since", "old", "id").drop("since")
 
 
 def _thinned(rows: pl.DataFrame) -> pl.DataFrame:
-    """Totals and times stay exact. A large incident's hours blur into days, and then its rarest
-    addresses and ports are counted as one.
+    """Totals and times of what is pruned stay exact. A large incident's hours blur into days and
+    then altogether, and at last its rarest addresses and ports are counted as one.
     """
-    fading = rows.filter(~_PRUNED).filter(pl.int_range(pl.len()).over("id") < MOST_ROWS)
+    held = rows.filter(~_PRUNED).sort("start")
+    held = held.filter(pl.int_range(pl.len()).over("id") < MOST_ROWS)
     rows, size = rows.filter(_PRUNED), pl.len().over("id")
-    if rows.select((size > MOST_ROWS_BY_HOUR).any()).item():
-        ends = pl.struct("source", "target", "port", "proto", "query", pl.col("hour") // 24)
-        alone = pl.int_range(pl.len(), dtype=pl.UInt64)
-        rows = _merged(rows, pl.when(size > MOST_ROWS_BY_HOUR).then(ends.hash()).otherwise(alone))
-        place = pl.col("connections").rank("ordinal", descending=True).over("id")
-        rows = rows.with_columns(thinned=pl.col("thinned") | (size > MOST_ROWS))
-        rows = _merged(rows, place.clip(0, MOST_ROWS))
-    return pl.concat([rows, fading])
+    ends = ("source", "target", "port", "proto", "query")
+    for key in (hash_of(*ends, pl.col("hour") // 24), hash_of(*ends)):
+        is_large = size > MOST_ROWS_BY_HOUR
+        rows = pl.concat([rows.filter(~is_large), _merged(rows.filter(is_large), key)])
+    place = pl.col("connections").rank("ordinal", descending=True).over("id")
+    is_rare = (place >= MOST_ROWS) & (size > MOST_ROWS) | pl.col("thinned")
+    rare = _merged(rows.filter(is_rare).with_columns(thinned=True), pl.col("thinned"))
+    return pl.concat([rows.filter(~is_rare), rare, held])
 
 
 def _merged(rows: pl.DataFrame, key: pl.Expr) -> pl.DataFrame:

@@ -14,7 +14,7 @@ _CONNECTIONS = pl.col("connections")
 _HAS_PORT = pl.col("proto").is_in(["tcp", "udp"])
 _INBOUND = pl.col("direction") == "inbound"
 
-_USE = (_CONNECTIONS.sum(), pl.min("start", "order"))
+_USE = (pl.sum("use"), pl.min("start", "order"))
 _SUMS = (pl.sum(*TOTALS), pl.min("start"), pl.max("end", "longest", "score", "thinned"))
 # By what each group's evidence is added up, first in each part and then over all the parts.
 _TALLIES = {
@@ -39,7 +39,7 @@ _LOWEST_RANK = 2**20
 _ORDER = pl.col("rank").fill_null(_LOWEST_RANK).clip(0, _LOWEST_RANK).cast(pl.Int64) * 2**42 + (
     pl.col("start") * 1000
 ).cast(pl.Int64).clip(0, 2**42 - 1)
-"""The strongest finding's rows come first, and among those the earliest."""
+"""A finding's rank and then the millisecond in one number, so the strongest and earliest lead."""
 _TIES = ("start", "source", "target", "port", "query", "claimed", "uid")
 _SAMPLE = pl.struct(
     "ts",
@@ -87,9 +87,9 @@ def count_groups(findings: pl.DataFrame, evidence: Evidence) -> pl.DataFrame:
 
 
 def _tallies(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    rows = rows.with_columns(
-        order=_ORDER, thinned=pl.col("thinned") if "thinned" in rows else False
-    )
+    thinned = pl.col("thinned") if "thinned" in rows else pl.lit(False)
+    # A thinned row names only one of the many ends that it counts.
+    rows = rows.with_columns(order=_ORDER, thinned=thinned, use=_CONNECTIONS * ~thinned)
     tallies = {
         name: rows.group_by(hash_of("id", *key).alias("key")).agg(pl.first("id", *key), *sums)
         for name, (key, sums) in _TALLIES.items()
@@ -114,7 +114,7 @@ def _busiest(tally: pl.DataFrame, value: pl.Expr, name: str) -> pl.DataFrame:
         tally.group_by("id", value.alias(name))
         .agg(_USE)
         .drop_nulls(name)
-        .sort(-_CONNECTIONS, "start", name)
+        .sort(-pl.col("use"), "start", name)
         .group_by("id")
         .agg(pl.col(name).head(_MOST_LISTED), pl.len().alias(f"number of {name}"))
     )

@@ -51,7 +51,8 @@ _SOME_SOURCES = pl.col("sources").unique().head(MOST_SOURCES_APART + 1)
 class _Part(NamedTuple):
     evidence: pl.LazyFrame
     links: pl.DataFrame
-    """As those of `Verdicts`. Once settled: each `finding` and `row`, and if `changing` peers."""
+    """At first as those of `Verdicts`. Once settled, each `finding` with each `row`, and whether
+    that row's peer is one of several `changing` addresses."""
 
     def linked(self, links: pl.DataFrame, *columns: str | pl.Expr) -> pl.DataFrame:
         """The links with these columns of their evidence."""

@@ -59,6 +59,7 @@ def once_in_each_family(links: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame
     is_noise = pl.col("from_outside") & (pl.col("severity") <= NOISE_SEVERITY)
     held = pl.col("connections").sum().over(hash_of(same, "verdict")).clip(0, 2**30 - 1)
     links = links.with_columns(same=hash_of("family", "records"))
+    # The three grounds as one number, the weightiest in its highest bits.
     links = links.with_columns(merit=(held * 2 + (~is_noise).cast(pl.Int64)) * 2**32 + verdict)
     wins = links.select(pl.col("merit") == pl.col("merit").max().over(same)).to_series()
     rivals = links.filter(~wins).select("family", "records", rival="kind")

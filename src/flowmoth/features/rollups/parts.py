@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 
 import polars as pl
 
-from flowmoth.core.cuts import BUCKETS, bucket_of, cuts
+from flowmoth.core.cuts import BUCKETS, Cut, bucket_of, cuts
 from flowmoth.core.groups import hash_of
 from flowmoth.core.parallel import map_stream, map_threads, read_ahead
 from flowmoth.features.rollups.tables import ROLLUPS, Rollups
@@ -27,13 +27,14 @@ _SOURCE_KEYS = (
 )
 _CUT_BY = ("bucket", "source", "probe", "port", "hour", "target", "detail")
 _HOUR_KEYS = (_HOUR, bucket_of("target"), bucket_of("target", "hour"), bucket_of("source", "port"))
+_FLOWS = ("flows", "open_flows")
 _PROBE_KEY, _SPLITS_A_TARGET = 2, 3
 
 Result = TypeVar("Result")
 Selection = Mapping[str, Sequence[str]] | None
 Lane = tuple[int, int]
 """One of several equal shares of the rows: its place, and how many there are."""
-HourWork = Callable[[Iterable[pl.DataFrame]], Iterable[Result]]
+HourWork = Callable[[Iterable[Rollups]], Iterable[Result]]
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,8 @@ class Parts(Protocol):
         """
 
     def map_hours(self, work: HourWork[Result]) -> Iterator[Result]:
-        """What the work yields for each run of parts of the flows. A run has all the flows of some
-        targets, in order of time, and each of its parts has whole hours of them.
+        """What the work yields for each run of parts. A run has all the flows of some targets, open
+        ones too, in order of time, and each of its parts has whole hours of them.
         """
 
 
@@ -86,12 +87,18 @@ class HeldParts:
         return map_threads(work, self.parts, self.threads)
 
     def map_hours(self, work: HourWork[Result]) -> Iterator[Result]:
-        flows, count = [part["flows"] for part in self.parts], len(self.parts)
-        lanes = [rows["target"].hash() % count for rows in flows]
+        count = len(self.parts)
+        lanes = {
+            name: [(part[name], part[name]["target"].hash() % count) for part in self.parts]
+            for name in _FLOWS
+        }
 
         def in_lane(place: int) -> list[Result]:
-            own = (rows.filter(lane == place) for rows, lane in zip(flows, lanes, strict=True))
-            return list(work([pl.concat(own, rechunk=True)]))
+            rollups = {
+                name: pl.concat((rows.filter(lane == place) for rows, lane in own), rechunk=True)
+                for name, own in lanes.items()
+            }
+            return list(work([rollups]))
 
         return chain.from_iterable(map_threads(in_lane, range(count), self.threads))
 
@@ -111,7 +118,7 @@ class FileParts:
         def in_part(wanted: pl.Expr) -> Result:
             return work(
                 {
-                    name: _read(name, self._of(name), wanted, columns[name] if columns else None)
+                    name: _read(name, self.segments, wanted, columns[name] if columns else None)
                     for name in columns or ROLLUPS
                 }
             )
@@ -121,28 +128,22 @@ class FileParts:
     def map_hours(self, work: HourWork[Result], lane: Lane = (0, 1)) -> Iterator[Result]:
         return iter(work(read_ahead(self._by_hour(lane))))
 
-    def _of(self, table: str) -> list[Segment]:
-        return [segment for segment in self.segments if segment.table == table]
-
-    def _by_hour(self, lane: Lane) -> Iterator[pl.DataFrame]:
-        segments, size = self._of("flows"), self.most_rows // 2
+    def _by_hour(self, lane: Lane) -> Iterator[Rollups]:
+        segments, size = [one for one in self.segments if one.table in _FLOWS], self.most_rows // 2
         own = pl.col("target").hash() % lane[1] == lane[0] if lane[1] > 1 else pl.lit(True)
         for hours, rows in _runs_of_hours(segments, size * lane[1]):
             holding = [s for s in segments if not s.rows_by_hour.keys().isdisjoint(hours)]
-            wanted = _HOUR.is_between(hours[0], hours[-1]) & own
-            if rows <= size:
-                yield _read("flows", holding, wanted)
-                continue
-            for cut in cuts(_scan(holding).filter(wanted), _HOUR_KEYS, size, self.most_rows):
+            wanted, finer = _HOUR.is_between(hours[0], hours[-1]) & own, [Cut(pl.lit(True))]
+            if rows > size:
+                finer = list(cuts(_keys(holding).filter(wanted), _HOUR_KEYS, size, self.most_rows))
+            for cut in finer:
                 if len(cut.within) >= _SPLITS_A_TARGET:
                     self._split("a target has over {:,} sources and ports in an hour")
-                yield _read("flows", holding, wanted & cut.wanted)
+                yield {name: _read(name, holding, wanted & cut.wanted) for name in _FLOWS}
 
     def _source_cuts(self, lane: Lane) -> Iterator[pl.Expr]:
         low, high = (BUCKETS * place // lane[1] for place in (lane[0], lane[0] + 1))
-        own = _BUCKET.is_between(low, high, "left")
-        files = filter(None, map(self._of, ROLLUPS))
-        rows = pl.concat(_scan(segments).select(_CUT_BY).filter(own) for segments in files)
+        rows = _keys(self.segments).filter(_BUCKET.is_between(low, high, "left"))
         for cut in cuts(rows, _SOURCE_KEYS, self.most_rows // 2, self.most_rows):
             if len(cut.within) > _PROBE_KEY and not cut.within[_PROBE_KEY]:
                 self._split("a source has over {:,} hourly rows of peers, ports and names")
@@ -158,12 +159,22 @@ def read_segments(segments: Sequence[Segment]) -> pl.LazyFrame:
     return pl.scan_parquet([segment.path for segment in segments], glob=False)
 
 
+def _of_table(table: str, segments: Sequence[Segment]) -> list[Segment]:
+    return [segment for segment in segments if segment.table == table]
+
+
+def _keys(segments: Sequence[Segment]) -> pl.LazyFrame:
+    """What the rows of any tables can be cut by."""
+    files = filter(None, (_of_table(table, segments) for table in ROLLUPS))
+    return pl.concat(_scan(own).select(_CUT_BY) for own in files)
+
+
 def _read(
     table: str, segments: Sequence[Segment], wanted: pl.Expr, columns: Sequence[str] | None = None
 ) -> pl.DataFrame:
     rollup = ROLLUPS[table]
     names = columns or rollup.schema.names()
-    if not segments:
+    if not (segments := _of_table(table, segments)):
         return rollup.empty().select(names)
     rows = _scan(segments).filter(wanted).select(names).collect().rechunk()
     return rows if columns or len(segments) == 1 else rollup.merge(rows)

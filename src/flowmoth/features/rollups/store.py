@@ -126,7 +126,7 @@ class RollupStore:
         lanes = {name: [_lanes(rows, "source", count) for rows in frames[name]] for name in frames}
         by_target = [_lanes(rows, "target", count) for rows in frames["flows"]]
         for places in filter(None, (list(chain(*lanes.values())), by_target)):
-            if pl.concat(places).unique_counts().to_numpy().max() > self._most_rows:
+            if pl.concat(places).unique_counts().to_numpy().max(initial=0) > self._most_rows:
                 return None
 
         def part(place: int) -> Rollups:

@@ -18,12 +18,15 @@ ALERTS = Rollup(
         conn.FLOWS,
         name="alerts",
         key={**conn.FLOWS.key, "detection": pl.col("detection"), "family": pl.col("verdict")},
-        # `telling` is the confidence with four decimals and then the features as JSON, so that the
-        # greatest text is that of the most confident alert.
-        maxima={**conn.FLOWS.maxima, **{name: pl.col(name) for name in ("confidence", "telling")}},
+        # `best_alert` is the confidence with four decimals and then the features as JSON, so that
+        # the greatest text is that of the most confident alert.
+        maxima={
+            **conn.FLOWS.maxima,
+            **{name: pl.col(name) for name in ("confidence", "best_alert")},
+        },
         calls=None,
         added={**conn.FLOWS.added, "confidence": pl.Float64}
-        | dict.fromkeys(("detection", "verdict", "telling"), pl.String),
+        | dict.fromkeys(("detection", "verdict", "best_alert"), pl.String),
     ),
     conn.KIND.schema,
 )

@@ -1,12 +1,12 @@
 """Part of the rollups, with what every table needs: directions, roles and names."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import polars as pl
 
 from flowmoth.core.finding import direction_of
 from flowmoth.core.groups import hash_of, looked_up
+from flowmoth.core.parallel import own_property
 from flowmoth.features.connection import is_probe, port_role
 from flowmoth.features.names.answers import PAIR, answers_in
 from flowmoth.features.names.domains import LOCAL, describe_names
@@ -30,7 +30,7 @@ class Part:
     def rollup(self, name: str) -> pl.DataFrame:
         return self.rollups.get(name, ROLLUPS[name].empty())
 
-    @cached_property
+    @own_property
     def flows(self) -> pl.DataFrame:
         """The flows, open ones included and `located`, with their place (`flow`), their `role`,
         and whether they are a `probe`, as every ping is.
@@ -46,11 +46,11 @@ class Part:
             .collect(engine="in-memory")
         )
 
-    @cached_property
+    @own_property
     def named_flows(self) -> pl.DataFrame:
         return self.named(self.flows)
 
-    @cached_property
+    @own_property
     def lookups(self) -> pl.DataFrame:
         """The look-ups, `located`, whose `peer` is the registered domain.
 
@@ -73,7 +73,7 @@ class Part:
             direction=direction_of(pl.col("source_home"), pl.col("target_home") & ~leaves),
         )
 
-    @cached_property
+    @own_property
     def answers(self) -> pl.DataFrame:
         """Those that gave a `source` an address that it used, each with its `server`."""
         lookups = self.rollup("lookups").with_columns(server="target")
@@ -83,7 +83,7 @@ class Part:
         used = pl.concat(rows.select(PAIR) for rows in (lookups.clear(), *others))["pair"]
         return answers_in(lookups, "source", "server", used=used)
 
-    @cached_property
+    @own_property
     def followed_answers(self) -> pl.DataFrame:
         """The answers to whose address the host then connected, other than for DNS."""
         if self.answers.is_empty():
@@ -91,7 +91,7 @@ class Part:
         reached = self.flows.select(PAIR.filter(IS_VISIT))["pair"]
         return self.answers.filter(PAIR.is_in(reached.implode()))
 
-    @cached_property
+    @own_property
     def hosts(self) -> pl.DataFrame:
         """For each `source`: when it was `last_seen`, and `dns_since` when its look-ups are."""
         lookups = self.rollup("lookups")

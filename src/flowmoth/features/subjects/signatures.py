@@ -4,7 +4,7 @@ import polars as pl
 
 from flowmoth.features.subjects.measure import DIRECTION, count, text
 from flowmoth.features.subjects.part import Part
-from flowmoth.features.subjects.table import Subjects, Table, subject_of
+from flowmoth.features.subjects.table import SUBJECT, Subjects, Table, subject_of
 
 
 def _signatures(part: Part) -> Subjects | None:
@@ -21,7 +21,7 @@ def _signatures(part: Part) -> Subjects | None:
         pl.col("signature_id").first().cast(pl.String),
         alerts=pl.col("connections").sum(),
     )
-    return Subjects(subjects, rows)
+    return Subjects(subjects, rows.with_columns(signature=SUBJECT))
 
 
 SIGNATURES = Table(

@@ -96,7 +96,7 @@ class _ClusterParts:
             yield from results
 
 
-def _listed(work: HourWork[Result], parts: list[pl.DataFrame]) -> list[Result]:
+def _listed(work: HourWork[Result], parts: list[Rollups]) -> list[Result]:
     return list(work(parts))
 
 
