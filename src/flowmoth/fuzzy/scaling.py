@@ -25,18 +25,20 @@ def measure_input(
     known, copies = values[finite], (np.ones(len(values)) if weights is None else weights)[finite]
     if not len(known):
         known, copies = np.zeros(1), np.ones(1)
-    sizes = (
-        (np.abs(known[known != 0]), copies[known != 0]) if known.any() else (np.ones(1), np.ones(1))
-    )
+    sizes, size_copies = np.abs(known[known != 0]), copies[known != 0]
+    if not len(sizes):
+        sizes, size_copies = np.ones(1), np.ones(1)
     # One absurd cell, such as a rate of 1e27, must not squeeze all the others into a point.
-    usual = min(_quantile(*sizes, 0.99, lower=True), LARGEST / 2 / _FARTHEST_OUTLIER)
+    usual = min(_quantile(sizes, size_copies, 0.99, lower=True), LARGEST / 2 / _FARTHEST_OUTLIER)
     known = np.clip(known, -_FARTHEST_OUTLIER * usual, _FARTHEST_OUTLIER * usual)
     low, high, fill = float(known.min()), float(known.max()), _quantile(known, copies, 0.5)
     if scaling == "max":
         low = min(low, 0.0)
     if high - low <= 1e-12 * abs(high) + 1e-90:
         return NumberInput(name, (low, low + max(abs(low), 1.0)), fill=fill)
-    small = float(np.clip(significant(_quantile(*sizes, 0.01), 1), 1e-12 * usual, usual))
+    small = float(
+        np.clip(significant(_quantile(sizes, size_copies, 0.01), 1), 1e-12 * usual, usual)
+    )
     mean = partial(np.average, weights=copies)
     standard = (known - mean(known)) / (high - low)
     skewness = mean(standard**3) / mean(standard**2) ** 1.5
