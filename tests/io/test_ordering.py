@@ -42,14 +42,13 @@ def test_no_rows_give_no_frames():
     assert list(sort_connections([connections(0, 1)])) == []
 
 
-def test_temporary_files_go_when_reading_stops(tmp_path, monkeypatch):
+def test_the_temporary_files_have_no_name(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr("flowmoth.io.ordering.external_sort.BATCH_ROWS", 10)
     frames = sort_connections([connections(100, 50)], run_rows=32)
     assert next(frames).height == 10
-    assert list(tmp_path.iterdir())
+    assert list(tmp_path.iterdir()) == []
     frames.close()
-    assert not list(tmp_path.iterdir())
 
 
 def test_a_full_disk_names_the_remedy(monkeypatch):

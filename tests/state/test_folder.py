@@ -13,7 +13,6 @@ import pytest
 import flowmoth
 from flowmoth.errors import StateError
 from flowmoth.features.rollups import tables
-from flowmoth.features.rollups.records import roll_up_connections
 from flowmoth.state import retired
 from flowmoth.state.files import compact
 from flowmoth.state.folder import State
@@ -135,7 +134,7 @@ def test_small_segments_are_merged_and_their_files_removed(tmp_path):
     named = ROWS.with_columns(claimed=pl.lit(None, pl.String), proxied=False)
     with State(tmp_path) as state:
         for part in named.iter_slices(30):
-            state.store.add({"flows": roll_up_connections(tables.FLOWS, part)})
+            state.store.add({"flows": tables.FLOWS.of(part)})
             state.commit({}, {})
             compact(state.store)
         state.commit({}, {})

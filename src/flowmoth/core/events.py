@@ -29,7 +29,7 @@ def record_times(records: pl.DataFrame) -> np.ndarray:
 class Events:
     """One step of a stream: a frame for each log kind, as in `events.dns` or `events["dns"]`.
 
-    In a stream, the records that name a connection come with it or before it.
+    Files are read so that the records that name a connection come with it or before it.
     """
 
     frames: Mapping[Log, pl.DataFrame]

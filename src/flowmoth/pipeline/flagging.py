@@ -13,7 +13,6 @@ from flowmoth.core.parallel import Mapper
 from flowmoth.core.tally import Tally
 from flowmoth.detections.engine import CONFIDENCE_DIGITS
 from flowmoth.detections.measures import CONNECTIONS
-from flowmoth.features.rollups.records import roll_up_connections
 from flowmoth.features.rollups.tables import ALERTS
 from flowmoth.features.windows.catalog import FEATURES
 from flowmoth.features.windows.counter import WindowFeatures
@@ -100,7 +99,7 @@ class Flagger:
             )
             for found, measures in self._verdicts(features, verdicts)
         ]
-        return roll_up_connections(ALERTS, pl.concat(flagged)) if flagged else ALERTS.empty()
+        return ALERTS.of(pl.concat(flagged)) if flagged else ALERTS.empty()
 
     def _verdicts(
         self, features: pl.DataFrame, verdicts: pl.DataFrame | None

@@ -5,7 +5,8 @@ import polars as pl
 from flowmoth.core.events import Events
 from flowmoth.core.finding import EVIDENCE_KEY
 from flowmoth.errors import InputError
-from flowmoth.features.rollups.records import FLOW_KINDS, RECORD_KEY
+from flowmoth.features.rollups.records import RECORD_KEY
+from flowmoth.logkinds.conn import FLOW_KINDS
 from flowmoth.pipeline.judgement import Judgement
 
 _ENDS = tuple(RECORD_KEY)

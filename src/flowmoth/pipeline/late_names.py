@@ -20,10 +20,11 @@ from flowmoth.state.files import conformed
 from flowmoth.state.folder import Frames, State
 
 MOST_RECENT = 1_000_000
-"""A name still finds its connection among so many of the last that could have one."""
+"""So many of the latest connections that could have a name are kept, in case it comes late."""
 BLOCK_ROWS = 100_000
 
-_LOGS: tuple[Log, ...] = ("open_conn", "conn")  # in this order, since an end uses its name up
+# Open ones come first, since a finished connection removes its name from those that wait.
+_LOGS: tuple[Log, ...] = ("open_conn", "conn")
 _PROTO = pl.col("proto")
 _COULD_BE_NAMED = pl.col("uid").is_not_null() & pl.any_horizontal(
     pl.col("claimed").is_not_null(),

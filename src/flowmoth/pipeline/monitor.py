@@ -78,7 +78,7 @@ class Monitor:
         return min(self._unjudged_since, self._being_judged_since) < math.inf
 
     def roll_up(self, events: Events) -> Events:
-        """As `Analyzer.roll_up`. Connections tell the time where there are any."""
+        """As `Analyzer.roll_up`. The present is taken from connections, if there are any."""
         self._has_connections |= bool(events.conn.height)
         times = {log: record_times(frame) for log, frame in events.logs()}
         self._unjudged_since = min(

@@ -22,6 +22,8 @@ _WORDS = {str: "text in quotes", bool: "true or false", int: "a whole number"}
 
 def site_options(site: FilePath | None, **keywords: Any) -> SiteOptions:
     """The options among a function's keywords, completed from the site file."""
+    for name in keywords.keys() - SITE_OPTIONS.keys():
+        raise TypeError(str(unknown("option", name, SITE_OPTIONS)))
     return SiteOptions(**with_site_file(site, **vars(SiteOptions(**keywords))))
 
 

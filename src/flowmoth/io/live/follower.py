@@ -113,7 +113,7 @@ class Follower:
         return Events.concat(parts)
 
     def _names_for(self, connecting: list[FollowedLog]) -> Iterator[Events]:
-        """Read the other logs as far, since a name must not come after its connection."""
+        """Read the other logs as far, since a model needs a name before its connection."""
         if not any(log.is_behind for log in connecting):
             self._stop.wait(streams.POLL_SECONDS)  # a sensor flushes its logs one after another
         self._finder.look()

@@ -25,7 +25,7 @@ MAX_EXPORTS = 8
 """More alike records than this, in one moment of one source, are a flood."""
 
 _MOMENT_SECONDS = 0.05  # no client retries sooner
-_TELLING_MATCHES = 5
+_CONVINCING_MATCHES = 5
 _BLOCK_ROWS = 50_000
 _OWN_BURST = pl.col("burst") * (1 << 32) + pl.col(SOURCE)
 """One source's part of a burst. One number groups faster than two."""
@@ -143,7 +143,7 @@ class Copies:
             sure=sure.any(), matches=pl.len(), moments=moment.n_unique()
         ).rows():
             most = 2 * matches >= min(counts.get(one, np.inf), counts.get(other, np.inf))
-            if is_sure or (most and moments >= _TELLING_MATCHES):
+            if is_sure or (most and moments >= _CONVINCING_MATCHES):
                 proven |= {(one, other), (other, one)}
         pair = pl.col(SOURCE).cast(pl.Int64) * (1 << 32) + pl.col("first_source")
         believed = pair.is_in([(one << 32) + other for one, other in proven])

@@ -5,9 +5,8 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
-from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
+from typing import IO
 
 import numpy as np
 import polars as pl
@@ -105,7 +104,7 @@ class _Sorter:
         self._stack, self._run_rows = stack, run_rows
         self._group_rows = max(run_rows // _ROW_GROUPS_A_RUN, 1)
         self._held: list[pl.DataFrame] = []
-        self._runs: list[tuple[Path, np.ndarray]] = []
+        self._runs: list[tuple[IO[bytes], np.ndarray]] = []
         """Each file, with the time at which each of its row groups begins, and its last."""
 
     def add(self, frame: pl.DataFrame) -> None:
@@ -124,18 +123,17 @@ class _Sorter:
         rows, self._held = pl.concat(self._held), []
         rows = rows.with_columns(_end=record_times(rows)).sort("_end")
         with needing_room("the records that are being sorted"):
-            path = self._folder / f"{len(self._runs)}.parquet"
-            rows.write_parquet(path, compression="lz4", row_group_size=self._group_rows)
+            # It has no name, so that no traffic is left on the disk after a kill.
+            file = self._stack.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+            rows.write_parquet(file, compression="lz4", row_group_size=self._group_rows)
         ends = rows["_end"].to_numpy()
-        self._runs.append((path, np.append(ends[:: self._group_rows], ends[-1])))
+        self._runs.append((file, np.append(ends[:: self._group_rows], ends[-1])))
 
     def _spans(self) -> Iterator[pl.DataFrame]:
         marks = np.sort(np.concatenate([ends[:-1] for _, ends in self._runs]))
         for since, until in pairwise([*np.unique(marks[::_ROW_GROUPS_A_RUN]), math.inf]):
-            paths = [path for path, ends in self._runs if ends[0] < until and ends[-1] >= since]
+            files = [file for file, ends in self._runs if ends[0] < until and ends[-1] >= since]
+            for file in files:
+                file.seek(0)
             span = pl.col("_end").is_between(since, until, "left")
-            yield by_end([pl.scan_parquet(paths, glob=False).filter(span).drop("_end").collect()])
-
-    @cached_property
-    def _folder(self) -> Path:
-        return Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="flowmoth-")))
+            yield by_end([pl.scan_parquet(files).filter(span).drop("_end").collect()])

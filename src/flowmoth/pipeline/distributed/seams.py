@@ -13,7 +13,7 @@ from flowmoth.pipeline.distributed.plan import Span
 from flowmoth.pipeline.distributed.reading import SpanResult
 
 _LOOK_BACK_RECORDS = 4 * REMEMBERED_ROWS  # one process remembers so many of four logs
-_TELLING_MATCHES = 5
+_CONVINCING_MATCHES = 5
 _TS, _UID = pl.col("ts"), pl.col("uid")
 
 
@@ -93,7 +93,7 @@ def _share_records(earlier: SpanResult, later: SpanResult, folder: Path) -> bool
     same_uid = pl.col("uid_right") == _UID
     at_once = (pl.col("ts_right") == _TS) & (succeeded | same_uid | (_TS.floor() != _TS))
     sure = at_once | (succeeded & (~same_uid).fill_null(True))
-    many = matches.height >= max(_TELLING_MATCHES, min(ours.height, earlier.records) / 4)
+    many = matches.height >= max(_CONVINCING_MATCHES, min(ours.height, earlier.records) / 4)
     return many or not matches.filter(sure).is_empty()
 
 
