@@ -49,7 +49,7 @@ class Scored(NamedTuple):
 class _Crowds(NamedTuple):
     """The verdicts on crowds, whose evidence is still to be found among each part's sources."""
 
-    detection: Detection
+    detection: str
     verdicts: pl.DataFrame
     subjects: pl.DataFrame
     """In the order of the verdicts."""
@@ -81,7 +81,7 @@ class Engine:
         """Crowds are judged first, so that all the verdicts on a record meet in its own part."""
         found: defaultdict[str, list[_Crowds]] = defaultdict(list)
         for crowds in parts.map_hours(self._in_hours):
-            found[crowds.detection.name].append(crowds)
+            found[crowds.detection].append(crowds)
         joined = list(map(_Crowds.joined, found.values()))
         return parts.map_sources(replace(self, _crowds=joined)._in_sources)
 
@@ -96,7 +96,7 @@ class Engine:
                             judged = verdicts.select("subject").join(
                                 subjects, "subject", maintain_order="left"
                             )
-                            yield _Crowds(one, verdicts.with_columns(of_a_crowd=True), judged)
+                            yield _Crowds(one.name, verdicts.with_columns(of_a_crowd=True), judged)
 
     def _in_sources(self, rollups: Rollups) -> Verdicts:
         part = Part(rollups, self.census, self.feeds)
@@ -106,7 +106,8 @@ class Engine:
                 for one in detections:
                     verdicts = self._score(one, subjects.measures)
                     found.append(_of_detection(one, verdicts, subjects.evidence, part))
-        for one, verdicts, crowds in self._crowds:
+        for name, verdicts, crowds in self._crowds:
+            one = next(one for one in self.detections if one.name == name)
             table = TABLES[one.table]
             assert isinstance(table, CrowdTable)
             flows = part.flows.filter(pl.col("target").is_in(crowds["target"].implode()))
