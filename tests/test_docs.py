@@ -125,3 +125,13 @@ def test_links_resolve(page):
 
 def test_the_readme_links_to_every_page():
     assert set(ROOT.glob("docs/*.md")) <= {target for target, _ in links(ROOT / "README.md")}
+
+
+@pytest.mark.usefixtures("readers_folder")
+def test_the_researchers_guide_ends_in_tables_that_test_the_rivals():
+    language, commands = FENCE.findall((ROOT / "docs/researcher.md").read_text())[0]
+    assert language == "sh"
+    run_shell(commands)
+    assert "lightgbm against flowmoth" in Path("detectors.tex").read_text()
+    assert re.search(r"^LightGBM & \d", Path("selectors.tex").read_text(), re.MULTILINE)
+    assert "<polyline" in Path("detectors.html").read_text()

@@ -8,7 +8,9 @@ __version__ = "0.2.0"
 # Resolved on first use: scikit-learn and Numba take seconds to import.
 _EXPORTS = {
     "read": "pipeline.inputs",
+    "split": "workflows.split",
     "train": "workflows.train",
+    "rival": "workflows.rival",
     "evaluate": "workflows.evaluate",
     "detect": "workflows.detect",
     "hunt": "workflows.hunt",

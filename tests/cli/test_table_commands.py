@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import shutil
 
 import pytest
 
@@ -118,3 +119,43 @@ def test_users_text_stays_text_in_every_view(flowmoth, write_table, tmp_path, sc
         outputs += [text, report.read_text(), flowmoth(*command, "--format", "json").output]
     outputs.append(flowmoth("detect", f"{table}.absent", status=BAD_INPUT).output)
     assert not {"\x1b", "\x9b"} & set("".join(outputs))
+
+
+def test_from_one_table_to_a_comparison_in_every_format(flowmoth, table, model, tmp_path):
+    train, test, scores = (tmp_path / f"{name}.csv" for name in ("train", "test", "bayes"))
+    assert "420 rows written" in flowmoth("split", table, "--train", train, "--test", test).stdout
+    rival = ["--classifier", "sklearn.naive_bayes:GaussianNB", "--drop", "bytes", "-o", scores]
+    assert "Scores of 180 rows" in flowmoth("rival", train, "--test", test, *rival).stdout
+
+    def printed(form):
+        return flowmoth("evaluate", test, "-m", model, "--scores", scores, "--format", form).stdout
+
+    ours, bayes = json.loads(printed("json"))["detectors"]
+    area = bayes["figures"]["roc_auc"]
+    assert (ours["name"], ours["evaluation"]["rows"], bayes["evaluation"]) == ("table", 180, None)
+    line = next(
+        line
+        for line in csv.DictReader(io.StringIO(printed("csv")))
+        if (line["detector"], line["figure"]) == ("bayes", "roc_auc")
+    )
+    assert float(line["difference_low"]) == area["difference_interval"][0] < 0
+    assert f"| ROC AUC | 1.000 | {area['value']:.3f} |" in printed("markdown")
+    assert f"ROC AUC & 1.000 & {area['value']:.3f}" in printed("latex")
+    assert "bayes against table" in printed("text")
+
+
+def test_long_names_cut_no_figure_in_the_terminal(flowmoth, table, model, tmp_path):
+    copies = [shutil.copy(model, tmp_path / f"{letter * 30}.model") for letter in "abc"]
+    text = flowmoth("evaluate", table, *(f"--model={copy}" for copy in copies)).stdout
+    assert max(map(len, text.splitlines())) <= 80
+    assert "Figures, continued" in text
+    assert "\u2026" not in text
+
+
+def test_several_models_need_files_and_different_names(flowmoth, table, model, tmp_path):
+    other = shutil.copy(model, tmp_path)
+    result = flowmoth("evaluate", "-", "-m", model, "-m", other, status=BAD_INPUT)
+    assert "no pipe" in result.stderr
+    result = flowmoth("evaluate", table, "-m", model, "-m", model, status=BAD_INPUT)
+    assert "is given twice" in result.stderr
+    assert "--model or --scores" in flowmoth("evaluate", table, status=BAD_INPUT).stderr

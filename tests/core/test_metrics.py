@@ -30,6 +30,7 @@ def test_figures_worked_by_hand():
     )
     assert (found.accuracy, found.detection_rate, found.false_alarm_rate) == (0.75, 0.75, 0.25)
     assert (found.precision, found.family_accuracy) == (0.75, 0.5)
+    assert found.attacks_named == 0.25
     assert (found.seen_detection_rate, found.unseen_detection_rate) == (1.0, 0.5)
     assert set(found.unseen_types) == {"apache2", "worm"}
     assert not found.families["worm"].seen
@@ -84,6 +85,26 @@ def test_intervals_mostly_hold_the_figure_of_a_far_larger_sample():
         low, high = np.array([intervals[name] for intervals in samples]).T
         assert np.mean((low <= getattr(truth, name)) & (getattr(truth, name) <= high)) > 0.85, name
         assert np.mean(high - low) < 0.2, name
+
+
+def test_rows_copied_within_their_group_make_no_interval_narrower():
+    rows = noisy_verdicts(0).with_row_index("group")
+    alone = compare_verdicts(rows.drop("group"), [], [])
+    copied = compare_verdicts(pl.concat([rows] * 9), [], [])
+    assert (alone.groups, copied.groups) == (None, 400)
+    for name, (low, high) in alone.intervals.items():
+        assert getattr(copied, name) == pytest.approx(getattr(alone, name))
+        # Wilson's interval, which rows alone get for this area, is only a rough one.
+        slack = 0.4 if name == "pr_auc" else 0.15
+        assert np.ptp(copied.intervals[name]) == pytest.approx(high - low, rel=slack), name
+    assert copied.families["dos"].recall_interval == pytest.approx(
+        alone.families["dos"].recall_interval, abs=0.005
+    )
+
+
+def test_no_miss_in_three_groups_proves_little():
+    rows = verdicts([("dos", "dos", "dos", 1.0)] * 900).with_columns(group=np.arange(900) % 3)
+    assert compare_verdicts(rows, [], []).intervals["detection_rate"][0] < 0.5
 
 
 def test_rows_that_tie_at_the_threshold_count_in_proportion():

@@ -7,8 +7,11 @@ import polars as pl
 import pytest
 
 import flowmoth
+from flowmoth.core.shortcuts import Shortcut
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
+from flowmoth.io.tables.published import KDD_COLUMNS
+from flowmoth.report.evaluation import caveats
 from flowmoth.simulate.network import simulate_connections
 from tests.tables import labelled_table
 
@@ -137,6 +140,51 @@ def test_attacks_alone_can_be_evaluated(trained):
     assert (found.detection_rate, found.false_alarm_rate) == (1.0, None)
 
 
+def test_a_new_attack_that_passes_can_be_declared_one(trained):
+    stealthy = LATER.with_columns(pl.col("label").replace("normal", "stealth"))
+    with pytest.raises(InputError, match="say so with --normal-label normal"):
+        flowmoth.evaluate(stealthy, trained())
+    assert flowmoth.evaluate(stealthy, trained(), normal_labels=["normal"]).attack_rows == 2000
+
+
+def test_a_published_sets_attacks_are_never_taken_for_its_normal_rows():
+    def kdd(rows):
+        names = {"sent": "src_bytes", "packets": "count", "service": "flag", "noise": "hot"}
+        filler = dict.fromkeys(KDD_COLUMNS[30:36], 0)
+        return rows.rename(names).with_columns(**filler)
+
+    model = flowmoth.train(kdd(labelled_table()), scorer="trees")
+    attacks = LATER.with_columns(label=pl.col("label").replace("normal", "snmpgetattack"))
+    found = flowmoth.evaluate(kdd(attacks), model)
+    assert found.normal_rows == 0
+    assert found.families["r2l"].recall < 0.1
+
+
+def test_rows_that_set_the_threshold_are_counted_until_it_is_set_again(trained, tmp_path):
+    flowmoth.calibrate(LATER.head(500), trained()).save(tmp_path / "m")
+    found = flowmoth.evaluate(LATER, tmp_path / "m")
+    used = len(LATER.head(500).filter(label="normal"))
+    assert (found.rows_also_in_calibration, found.rows_also_in_training) == (used, 0)
+    assert found.without_training_rows.rows == 2000 - used
+    assert f"Also used to set the threshold: {used} rows" in caveats(found)[0]
+    again = flowmoth.calibrate(labelled_table(500, seed=2), tmp_path / "m")
+    assert flowmoth.evaluate(LATER, again).rows_also_in_calibration == 0
+
+
+def test_one_feature_that_does_as_well_as_the_model_is_named(trained):
+    def leaky(rows):
+        hops = np.random.default_rng(0).integers(3, size=len(rows))
+        return rows.with_columns(ttl=np.where(rows["label"] == "normal", 30, 252) + hops)
+
+    training, testing = Tally(), Tally()
+    model = flowmoth.train(leaky(labelled_table()), scorer="trees", tally=training)
+    found = flowmoth.evaluate(leaky(LATER), model, tally=testing)
+    assert found.shortcut == Shortcut("ttl", ">", 32, 1, 0)
+    assert "`ttl > 32` alone detects 100.0%" in training.warnings[0]
+    assert "`ttl > 32` alone detects 100.0%" in testing.warnings[0]
+    assert flowmoth.evaluate(LATER, trained()).shortcut is None
+
+
 def test_calibrate_takes_labels_from_a_column_of_another_name(trained):
     renamed = LATER.rename({"label": "verdict"})
     told = flowmoth.calibrate(renamed, trained(), label="verdict")
@@ -165,3 +213,9 @@ def test_drift_between_the_two_netflow_sets(netflow_sets, home, scorer):
         tally = Tally()
         flowmoth.detect(rows, detector, tally=tally)
         assert any("unlike any training row" in text for text in tally.warnings) == drifted
+
+
+def test_the_time_to_live_gives_nf_unsw_away(netflow_sets):
+    rows = netflow_sets[0]
+    shortcut = flowmoth.evaluate(rows, flowmoth.train(rows[:1500], scorer="trees")).shortcut
+    assert "TTL" in shortcut.feature

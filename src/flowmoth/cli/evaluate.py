@@ -1,6 +1,7 @@
 """`flowmoth evaluate`."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,9 +19,46 @@ class EvaluationFormat(StrEnum):
 
 def evaluate(
     data: options.Data,
-    model: options.Model,
+    models: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--model",
+            "-m",
+            metavar="MODEL",
+            help="A model file or rule file. Further ones are compared with the first.",
+        ),
+    ] = None,
+    scores: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--scores",
+            metavar="FILE",
+            help="Another detector's scores for the same rows, as rival writes them. "
+            "May be repeated.",
+        ),
+    ] = None,
     label: options.Label = None,
     normal_labels: options.NormalLabels = None,
+    group: Annotated[
+        str | None,
+        typer.Option(
+            "--group",
+            metavar="COL",
+            help="In intervals and tests, count rows that share this column's value as one unit.",
+        ),
+    ] = None,
+    time: Annotated[
+        str | None,
+        typer.Option("--time", metavar="COL", help="Or count 30 blocks of time by this column."),
+    ] = None,
+    false_alarm_rate: Annotated[
+        float | None,
+        typer.Option(
+            "--false-alarm-rate",
+            metavar="R",
+            help="The measured rate at which several detectors are compared.  [default: 0.01]",
+        ),
+    ] = None,
     report: options.Report = None,
     jobs: options.Jobs = None,
     output_format: Annotated[
@@ -28,40 +66,58 @@ def evaluate(
     ] = EvaluationFormat.TEXT,
     quiet: options.Quiet = False,
 ) -> None:
-    """Measure a model on labelled data that it was not trained on.
+    """Measure a model on labelled test data, or compare several.
 
     \b
     Examples:
       flowmoth evaluate KDDTest+.txt --model nsl.model
       flowmoth evaluate labelled/ --model site.model --report evaluation.html
+      flowmoth evaluate test.csv -m a.model -m b.model --scores lightgbm.csv
       flowmoth evaluate test.csv --model flows.model --format latex > results.tex
     """
     from flowmoth.cli.job import running
 
-    with running(reads=[*data, model], writes=[report], quiet=quiet) as job:
+    models, scores = models or [], scores or []
+    with running(reads=[*data, *models, *scores], writes=[report], quiet=quiet) as job:
         job.progress("evaluating")
-        from flowmoth.report.evaluation import evaluation_csv, evaluation_tables, evaluation_view
+        from flowmoth.core.comparison import Comparison
+        from flowmoth.report import comparison, evaluation
         from flowmoth.report.tabular import latex_tables, markdown_tables
         from flowmoth.report.wording import about
-        from flowmoth.workflows.evaluate import evaluate as evaluate_model
+        from flowmoth.workflows.evaluate import evaluate as evaluate_models
 
-        result = evaluate_model(
+        result = evaluate_models(
             data,
-            model,
+            models[0] if len(models) == 1 else models,
+            scores=scores,
             label=label,
             normal_labels=tuple(normal_labels or ()),
+            group=group,
+            time=time,
+            false_alarm_rate=false_alarm_rate,
             n_jobs=jobs,
             tally=job.tally,
         )
-        if output_format is EvaluationFormat.CSV:
-            job.write(evaluation_csv(result).encode())
-        elif output_format is EvaluationFormat.MARKDOWN:
-            job.write(markdown_tables(evaluation_tables(result)).encode())
-        elif output_format is EvaluationFormat.LATEX:
-            job.write(latex_tables(evaluation_tables(result)).encode())
+        if isinstance(result, Comparison):
+            tables = comparison.comparison_tables(result)
+            lines, view = comparison.comparison_csv(result), comparison.comparison_view(result)
         else:
-            job.show_as(options.Format(output_format), result.to_dict(), evaluation_view(result))
+            tables = evaluation.evaluation_tables(result)
+            lines, view = evaluation.evaluation_csv(result), evaluation.evaluation_view(result)
+        if output_format is EvaluationFormat.CSV:
+            job.write(lines.encode())
+        elif output_format is EvaluationFormat.MARKDOWN:
+            job.write(markdown_tables(tables).encode())
+        elif output_format is EvaluationFormat.LATEX:
+            job.write(latex_tables(tables).encode())
+        else:
+            job.show_as(options.Format(output_format), result.to_dict(), view)
         if report:
-            from flowmoth.report.html.evaluation import write_evaluation
+            from flowmoth.report.html.evaluation import write_comparison, write_evaluation
 
-            write_evaluation(report, result, about=about(data, model), tally=job.tally)
+            sources = about(data, ", ".join(map(str, models)))
+            sources += [("Scores", ", ".join(map(str, scores)))] * bool(scores)
+            if isinstance(result, Comparison):
+                write_comparison(report, result, about=sources, tally=job.tally)
+            else:
+                write_evaluation(report, result, about=sources, tally=job.tally)

@@ -19,7 +19,9 @@ from flowmoth.cli.hunt import hunt
 from flowmoth.cli.incidents import incidents
 from flowmoth.cli.inspect import inspect
 from flowmoth.cli.reproduce import reproduce
+from flowmoth.cli.rival import rival
 from flowmoth.cli.select import select
+from flowmoth.cli.split import split
 from flowmoth.cli.train import train
 
 
@@ -56,7 +58,9 @@ for command in (
     hunt,
     incidents,
     dismiss,
+    split,
     train,
+    rival,
     evaluate,
     calibrate,
     inspect,

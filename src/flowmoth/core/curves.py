@@ -1,6 +1,7 @@
 """Detection against false alarms, and precision against recall, over every threshold."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class Curve:
         detected = np.append(0, np.cumsum(is_attack[order])[last_of_ties])
         return Curve(np.append(0, last_of_ties + 1) - detected, detected)
 
-    @property
+    @cached_property
     def rates(self) -> tuple[np.ndarray, np.ndarray]:
         return self.false_alarms / self.false_alarms[-1], self.detected / self.detected[-1]
 
@@ -33,14 +34,10 @@ class Curve:
     def area(self, up_to: float = 1.0) -> float:
         """The mean detection rate over false-alarm rates from 0 to `up_to`: ROC AUC, or partial."""
         x, y = self.rates
-        within = x < up_to
-        x, y = np.append(x[within], up_to), np.append(y[within], self._just_before(up_to))
-        return float(np.trapezoid(y, x) / up_to)
-
-    def _just_before(self, false_alarm_rate: float) -> float:
-        x, y = self.rates
-        end = int(np.searchsorted(x, false_alarm_rate))
-        return float(np.interp(false_alarm_rate, x[end - 1 : end + 1], y[end - 1 : end + 1]))
+        end = int(np.searchsorted(x, up_to))
+        last = np.interp(up_to, x[end - 1 : end + 1], y[end - 1 : end + 1])
+        rest = (up_to - x[end - 1]) * (y[end - 1] + last) / 2
+        return min(float((np.trapezoid(y[:end], x[:end]) + rest) / up_to), 1.0)
 
     def area_error(self) -> float:
         """DeLong's standard error of the whole area."""
@@ -53,8 +50,8 @@ class Curve:
 
     def average_precision(self) -> float:
         """The area under the precision-recall curve, in steps."""
-        precision = self.detected[1:] / (self.detected[1:] + self.false_alarms[1:])
-        return float(np.diff(self.rates[1]) @ precision)
+        precision = self.detected / np.maximum(self.detected + self.false_alarms, 1)
+        return min(float(np.sum(np.diff(self.rates[1]) * precision[1:])), 1.0)
 
     def points(self) -> list[tuple[float, float]]:
         """Points evenly on a log axis of false alarms, where operating points lie."""

@@ -1,6 +1,7 @@
-"""Confidence intervals of 95%. Each takes the rows to be independent."""
+"""Confidence intervals of 95%. Rows count as independent, unless their groups are given."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +11,7 @@ _Z = 1.959964
 _RESAMPLES = 500
 
 
-def wilson(share: float, rows: int) -> Interval:
+def wilson(share: float, rows: float) -> Interval:
     """Wilson's interval of a share, which stays honest near 0 and 1.
 
     >>> [round(end, 3) for end in wilson(0.0, 100)]
@@ -22,6 +23,35 @@ def wilson(share: float, rows: int) -> Interval:
     return min(max(centre - half, 0.0), share), max(min(centre + half, 1.0), share)
 
 
+def share_interval(hits: np.ndarray, groups: np.ndarray | None = None) -> Interval:
+    """The interval of the mean of `hits`, which lie from 0 to 1.
+
+    Rows of a group are alike, so Wilson's interval then gets the number of independent rows that
+    would vary as much as the groups do, as in Korn and Graubard's method for surveys.
+    """
+    share = float(hits.mean())
+    if groups is None:
+        return wilson(share, len(hits))
+    numbers = np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(numbers).astype(float)
+    count = len(sizes)
+    if count == 1 or share in (0, 1):
+        # Nothing shows how alike the rows of a group are, so each group counts as one row.
+        return wilson(share, sizes.sum() ** 2 / (sizes @ sizes))
+    # The jackknife, since a few large groups make the plain estimate of the variance too low.
+    without_each = (hits.sum() - np.bincount(numbers, hits)) / (len(hits) - sizes)
+    variance = (count - 1) * without_each.var()
+    rows = share * (1 - share) / max(variance, share * (1 - share) / len(hits))
+    return wilson(share, max(rows / _student_factor(count) ** 2, 1))
+
+
+def _student_factor(groups: int) -> float:
+    """How much wider an interval must be because so few groups gave its variance."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(groups - 1, 0.975)) / _Z
+
+
 def around(share: float, standard_error: float) -> Interval:
     return max(share - _Z * standard_error, 0.0), min(share + _Z * standard_error, 1.0)
 
@@ -31,7 +61,19 @@ def resampled(counts: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).multinomial(counts.sum(), counts / counts.sum(), _RESAMPLES)
 
 
-def middle(figures: np.ndarray) -> Interval:
-    """The interval of a figure, from its value in each bootstrap sample."""
-    low, high = np.quantile(figures, [0.025, 0.975]).tolist()
-    return low, high
+def middle(samples: np.ndarray, value: float) -> Interval:
+    """The interval of a figure, from its value in each bootstrap sample that has one."""
+    low, high = np.nanquantile(np.append(samples, value), [0.025, 0.975]).tolist()
+    return min(low, value), max(high, value)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """P-values that allow for there being several.
+
+    >>> holm([0.04, 0.01, 0.5])
+    [0.08, 0.03, 0.5]
+    """
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return adjusted.clip(max=1).tolist()

@@ -1,18 +1,32 @@
 """How well verdicts match labels."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from flowmoth.core.curves import Curve
-from flowmoth.core.intervals import Interval, around, middle, resampled, wilson
-from flowmoth.core.schema import NORMAL, UNKNOWN
+from flowmoth.core.figures import (
+    IS_ATTACK,
+    NAMED,
+    PARTIAL_AREA_UP_TO,
+    SHARES,
+    Figures,
+    WeightedFigures,
+    bootstrap_weights,
+    distinct_verdicts,
+    groups_of,
+    verdict_figures,
+)
+from flowmoth.core.intervals import Interval, around, middle, resampled, share_interval, wilson
+from flowmoth.core.schema import NORMAL
+from flowmoth.core.shortcuts import Shortcut
 
-PARTIAL_AREA_UP_TO = 0.05
-"""The highest false-alarm rate in the partial area: no detector is run beyond it."""
+_OTHER_FIGURES = ("f1", "mcc", "macro_f1", "roc_auc", "partial_auc", "pr_auc")
+"""The figures that are no plain share of rows."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,8 @@ class Evaluation:
     rows: int
     normal_rows: int
     attack_rows: int
+    groups: int | None
+    """How many groups the intervals count. None if they count rows."""
     accuracy: float
     """Normal against attack."""
     detection_rate: float | None
@@ -53,8 +69,10 @@ class Evaluation:
     """The mean detection rate over false-alarm rates up to `PARTIAL_AREA_UP_TO`."""
     pr_auc: float | None
     """The area under the precision-recall curve, as average precision."""
+    attacks_named: float | None
+    """Share of the attack rows that were given their own family. `unknown` is never right."""
     family_accuracy: float
-    """Share of rows given the right family. `unknown` is never right."""
+    """The same share of all rows, so normal rows that pass count as right."""
     macro_f1: float
     """The mean F1 of the true families, normal among them."""
     intervals: dict[str, Interval]
@@ -70,8 +88,12 @@ class Evaluation:
     """False-alarm rate and detection rate as the threshold falls."""
     target_false_alarm_rate: float | None = None
     rows_also_in_training: int = 0
+    rows_also_in_calibration: int = 0
+    """Rows that equal one on which `calibrate` set the threshold."""
     without_training_rows: "Evaluation | None" = None
-    """The same figures on the other rows, if some rows but not all were in training."""
+    """The same figures on the other rows, if some but not all were in training or calibration."""
+    shortcut: Shortcut | None = None
+    """A test of one feature that tells these rows apart as well as the model does."""
     unlabelled_rows: int = 0
     incidents: dict[str, Any] | None = field(default=None)
     """For traffic: attackers found, and false incidents a day."""
@@ -83,109 +105,120 @@ class Evaluation:
 def compare_verdicts(
     verdicts: pl.DataFrame, seen_families: Collection[str], seen_labels: Collection[str]
 ) -> Evaluation:
-    """Evaluate a frame with `alert`, `family`, `score`, `true_family` and `label` columns."""
-    is_attack = pl.col("true_family") != NORMAL
-    marked = verdicts.with_columns(
-        is_attack=is_attack,
-        right=pl.col("alert") == is_attack,
-        named=(pl.col("family") == pl.col("true_family")) & (pl.col("family") != UNKNOWN),
-        seen=pl.col("label").is_in(list(seen_labels)),
-    )
-    attacks, normal = marked.filter("is_attack"), marked.filter(~is_attack)
-    unseen = attacks.filter(~pl.col("seen"))
-    rates = {
-        "accuracy": marked["right"],
-        "detection_rate": attacks["alert"],
-        "false_alarm_rate": normal["alert"],
-        "precision": marked.filter("alert")["is_attack"],
-        "family_accuracy": marked["named"],
-        "seen_detection_rate": attacks.filter("seen")["alert"],
-        "unseen_detection_rate": unseen["alert"],
+    """Evaluate a frame with `alert`, `family`, `score`, `true_family` and `label` columns.
+
+    With a `group` column of numbers, intervals allow for the rows of a group being alike.
+    """
+    seen = pl.col("label").is_in(list(seen_labels))
+    shares = SHARES | {
+        "seen_detection_rate": (pl.col("alert"), IS_ATTACK & seen),
+        "unseen_detection_rate": (pl.col("alert"), IS_ATTACK & ~seen),
     }
-    figures: dict[str, Any] = {name: _share(flags) for name, flags in rates.items()}
-    intervals = {name: wilson(figures[name], len(f)) for name, f in rates.items() if len(f)}
-    figures |= dict.fromkeys(("f1", "mcc", "roc_auc", "partial_auc", "pr_auc")) | {"curve": []}
-    two_sided = bool(len(attacks) and len(normal))
-    for name, (value, interval) in _from_confusion(marked, two_sided).items():
-        figures[name], intervals[name] = value, interval
-    if two_sided:
-        curve = Curve.of(marked["score"].to_numpy(), marked["is_attack"].to_numpy())
-        figures |= {
-            "roc_auc": curve.area(),
-            "partial_auc": curve.area(PARTIAL_AREA_UP_TO),
-            "pr_auc": min(curve.average_precision(), 1.0),
-            "curve": curve.points(),
-        }
-        intervals["roc_auc"] = around(figures["roc_auc"], curve.area_error())
-        intervals["pr_auc"] = wilson(figures["pr_auc"], len(attacks))
-    families = _class_results(marked, "true_family", seen_families)
+    found = {**share_estimates(verdicts, shares), **_other_estimates(verdicts)}
+    figures: dict[str, Any] = dict.fromkeys([*shares, *_OTHER_FIGURES])
+    figures |= {name: value for name, (value, _) in found.items()}
+    curve, attack_rows = curve_of(verdicts), len(verdicts.filter(IS_ATTACK))
+    families = _class_results(verdicts, "true_family", seen_families)
     return Evaluation(
-        rows=len(marked),
-        normal_rows=len(normal),
-        attack_rows=len(attacks),
-        intervals=intervals,
-        families=_with_precision(families, marked),
-        unseen_types=_class_results(unseen, "label", ()),
-        confusion=_confusion(marked),
+        rows=len(verdicts),
+        normal_rows=len(verdicts) - attack_rows,
+        attack_rows=attack_rows,
+        groups=verdicts["group"].n_unique() if "group" in verdicts else None,
+        intervals={name: interval for name, (_, interval) in found.items() if interval},
+        families=_with_precision(families, verdicts),
+        unseen_types=_class_results(verdicts.filter(IS_ATTACK & ~seen), "label", ()),
+        confusion=_confusion(verdicts),
+        curve=curve.points() if curve else [],
         **figures,
     )
 
 
-def _from_confusion(marked: pl.DataFrame, two_sided: bool) -> dict[str, tuple[float, Interval]]:
-    """Macro-F1, and with both normal and attack rows F1 and MCC, each with its interval."""
-    keys = ["true_family", "family", "is_attack", "alert", "named"]
-    cells = marked.group_by(keys).len().sort(keys)
-    truth, verdict, is_attack, alert, named = (cells[key].to_numpy() for key in keys)
-    observed = cells["len"].to_numpy()
-    counts = np.vstack([observed, resampled(observed)]).astype(float)
-
-    def rows(chosen: np.ndarray) -> np.ndarray:
-        return counts[:, chosen].sum(axis=1)
-
-    def f1(right: np.ndarray, true: np.ndarray, given: np.ndarray) -> np.ndarray:
-        return 2 * rows(right) / np.maximum(rows(true) + rows(given), 1)
-
-    each = [
-        f1(named & (truth == name), truth == name, verdict == name) for name in np.unique(truth)
-    ]
-    found = {"macro_f1": np.mean(each, axis=0)}
-    if two_sided:
-        agreeing = rows(is_attack & alert) * rows(~is_attack & ~alert)
-        differing = rows(is_attack & ~alert) * rows(~is_attack & alert)
-        margins = rows(is_attack) * rows(~is_attack) * rows(alert) * rows(~alert)
-        found["mcc"] = (agreeing - differing) / np.sqrt(np.maximum(margins, 1))
-        found["f1"] = f1(is_attack & alert, is_attack, alert)
-    return {name: (float(values[0]), middle(values[1:])) for name, values in found.items()}
+def curve_of(verdicts: pl.DataFrame) -> Curve | None:
+    """None without both normal and attack rows."""
+    is_attack = verdicts.select(IS_ATTACK).to_series().to_numpy()
+    if is_attack.all() or not is_attack.any():
+        return None
+    return Curve.of(verdicts["score"].to_numpy(), is_attack)
 
 
-def _share(flags: pl.Series) -> float | None:
-    return int(flags.sum()) / len(flags) if len(flags) else None
-
-
-def _class_results(marked: pl.DataFrame, by: str, seen: Collection[str]) -> dict[str, ClassResult]:
-    table = marked.group_by(by).agg(pl.len(), pl.col("right").mean(), pl.col("named").mean())
-    ordered = table.sort(pl.col(by) != NORMAL, "len", by, descending=[False, True, False])
+def share_estimates(
+    verdicts: pl.DataFrame, shares: Mapping[str, tuple[pl.Expr, pl.Expr]]
+) -> dict[str, tuple[float, Interval]]:
+    """The value and interval of each share that has rows behind it."""
     return {
-        name: ClassResult(rows, recall, named, name in seen, wilson(recall, rows))
-        for name, rows, recall, named in ordered.iter_rows()
+        name: share_estimate(rows, hit)
+        for name, (hit, among) in shares.items()
+        if len(rows := verdicts.filter(among))
     }
 
 
-def _with_precision(
-    families: dict[str, ClassResult], marked: pl.DataFrame
-) -> dict[str, ClassResult]:
-    given = dict(marked["family"].value_counts().iter_rows())
+def share_estimate(rows: pl.DataFrame, hit: pl.Expr) -> tuple[float, Interval]:
+    hits = rows.select(hit.cast(pl.Float64)).to_series().to_numpy()
+    groups = rows["group"].to_numpy() if "group" in rows else None
+    return float(hits.mean()), share_interval(hits, groups)
 
-    def completed(result: ClassResult, verdicts: int) -> ClassResult:
+
+def _other_estimates(verdicts: pl.DataFrame) -> Mapping[str, tuple[float, Interval | None]]:
+    """Those of `_OTHER_FIGURES` that these rows have."""
+    if "group" in verdicts:
+        weighted = WeightedFigures(verdicts, PARTIAL_AREA_UP_TO)
+        weights = chain([np.ones(len(verdicts))], bootstrap_weights(groups_of(verdicts)))
+        return _from_samples(weighted.of(weights))
+    # Independent rows have closed forms, or need only their counts drawn again.
+    cells, places = distinct_verdicts(verdicts)
+    counts = np.bincount(places)
+    found = _from_samples(verdict_figures(cells, np.vstack([counts, resampled(counts)])))
+    if curve := curve_of(verdicts):
+        area, precision = curve.area(), curve.average_precision()
+        found["roc_auc"] = area, around(area, curve.area_error())
+        found["pr_auc"] = precision, wilson(precision, float(curve.detected[-1]))
+        found["partial_auc"] = curve.area(PARTIAL_AREA_UP_TO), None
+    return found
+
+
+def _from_samples(figures: Figures) -> dict[str, tuple[float, Interval | None]]:
+    """The first sample is the rows as they are."""
+    return {
+        name: (float(values[0]), middle(values[1:], float(values[0])))
+        for name, values in figures.items()
+        if name in _OTHER_FIGURES and not np.isnan(values[0])
+    }
+
+
+def by_class(verdicts: pl.DataFrame, column: str) -> dict[str, pl.DataFrame]:
+    """The rows of each value: the normal ones, then the commonest first."""
+    parts = {str(key): rows for (key,), rows in verdicts.group_by(column)}
+    return {
+        key: parts[key] for key in sorted(parts, key=lambda k: (k != NORMAL, -len(parts[k]), k))
+    }
+
+
+def _class_results(
+    verdicts: pl.DataFrame, column: str, seen: Collection[str]
+) -> dict[str, ClassResult]:
+    def result(name: str, rows: pl.DataFrame) -> ClassResult:
+        recall, interval = share_estimate(rows, pl.col("alert") == IS_ATTACK)
+        named = len(rows.filter(NAMED)) / len(rows)
+        return ClassResult(len(rows), recall, named, name in seen, interval)
+
+    return {name: result(name, rows) for name, rows in by_class(verdicts, column).items()}
+
+
+def _with_precision(
+    families: dict[str, ClassResult], verdicts: pl.DataFrame
+) -> dict[str, ClassResult]:
+    given = dict(verdicts["family"].value_counts().iter_rows())
+
+    def completed(result: ClassResult, calls: int) -> ClassResult:
         right = round(result.named * result.rows)
-        precision = right / verdicts if verdicts else None
-        return replace(result, precision=precision, f1=2 * right / (result.rows + verdicts))
+        precision = right / calls if calls else None
+        return replace(result, precision=precision, f1=2 * right / (result.rows + calls))
 
     return {name: completed(result, given.get(name, 0)) for name, result in families.items()}
 
 
-def _confusion(marked: pl.DataFrame) -> dict[str, dict[str, int]]:
-    counts = marked.group_by("true_family", "family").len()
+def _confusion(verdicts: pl.DataFrame) -> dict[str, dict[str, int]]:
+    counts = verdicts.group_by("true_family", "family").len()
     confusion: dict[str, dict[str, int]] = {}
     order = [pl.col("true_family") != NORMAL, "true_family", pl.col("family") != NORMAL, "family"]
     for truth, verdict, rows in counts.sort(order).iter_rows():

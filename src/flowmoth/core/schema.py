@@ -18,6 +18,8 @@ UNKNOWN = "unknown"
 GROUP, TIME = "group", "time"
 """Columns of `Batch.context` by which rows are split: a text, and seconds."""
 NO_TIME = "none"
+WHOLE_ROW = "whole row"
+"""A column of `Batch.context`, on request: all of a table's columns, as a struct."""
 
 InputKind = Literal["table", "traffic"]
 
@@ -168,6 +170,8 @@ class ReadOptions:
     """The only logs of traffic to read. None for all."""
     counted: tuple[str, ...] | None = None
     """The only window features to count. None for all."""
+    whole_rows: bool = False
+    """Whether a table that is read without a model also gives its WHOLE_ROW."""
 
     def wants(self, log: str) -> bool:
         return self.logs is None or log in self.logs

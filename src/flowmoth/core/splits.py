@@ -140,6 +140,16 @@ def deal_folds(
     return [(np.delete(rows, part), part) for part in parts if 0 < len(part) < len(rows)]
 
 
+def split_forward(times: np.ndarray, later_share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are earlier and which later. Equal times share a side, and NaN is on neither."""
+    moments, counts = np.unique(times[np.isfinite(times)], return_counts=True)
+    if len(moments) < 2:
+        raise InputError("the rows have fewer than two different times, so none are later")
+    earlier_share = np.cumsum(counts[:-1]) / counts.sum()
+    last_earlier = moments[np.abs(earlier_share - (1 - later_share)).argmin()]
+    return times <= last_earlier, times > last_earlier
+
+
 def _numbered(values: np.ndarray) -> np.ndarray:
     return np.unique(values, return_inverse=True)[1]
 

@@ -95,3 +95,10 @@ class Tally:
             "losses": self.losses,
             "not_run": self.not_run,
         }
+
+
+class QuietTally(Tally):
+    """For a pass over an input whose findings another pass reports."""
+
+    def warn(self, text: str) -> None:
+        pass

@@ -18,6 +18,7 @@ UNLABELLED = frozenset(
 # CIC-IDS2017 has an en dash in Windows-1252, which its copies have mangled in each of these ways.
 _DASHES = re.compile("\u00ef\u00bf\u00bd|\u00e2\u20ac\u201c|\u00c2?[\x96\u2010-\u2015\ufffd]")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+_FORMULA_GUARD = re.compile("^'(?=[-=+@])")  # as in the CSV files that we write
 _LISTED = 12
 
 
@@ -28,6 +29,7 @@ def clean_label(text: str) -> str:
     ('smurf', '1')
     """
     text = " ".join(_DASHES.sub("-", one_spelling(text)).split()).removesuffix(".")
+    text = _FORMULA_GUARD.sub("", text)
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text
 

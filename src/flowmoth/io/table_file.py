@@ -3,19 +3,22 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
 
+from flowmoth.errors import OutputError
 from flowmoth.io.text import with_formula_guards
 
 
 def _write_csv(frames: Iterator[pl.DataFrame], file: BinaryIO) -> None:
     as_text = with_formula_guards(pl.col(pl.String))
     for place, frame in enumerate(frames):
-        file.write(frame.with_columns(as_text).write_csv(include_header=not place).encode())
+        frame = frame.with_columns(as_text)
+        frame.columns = pl.DataFrame({"names": frame.columns}).select(as_text).to_series().to_list()
+        file.write(frame.write_csv(include_header=not place).encode())
 
 
 def _write_parquet(frames: Iterator[pl.DataFrame], file: BinaryIO) -> None:
@@ -35,3 +38,11 @@ def _write_parquet(frames: Iterator[pl.DataFrame], file: BinaryIO) -> None:
 
 TABLE_WRITERS = {".csv": _write_csv, ".parquet": _write_parquet}
 """By the ending of the file's name."""
+
+
+def table_writer(
+    path: str | os.PathLike[str],
+) -> Callable[[Iterator[pl.DataFrame], BinaryIO], None]:
+    if (ending := Path(path).suffix.lower()) not in TABLE_WRITERS:
+        raise OutputError(f"cannot write {path}: its name must end in .csv or .parquet")
+    return TABLE_WRITERS[ending]

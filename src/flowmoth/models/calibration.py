@@ -1,6 +1,6 @@
 """From scores to p-values and a threshold, by the scores of held-out normal rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -58,6 +58,8 @@ class Calibration:
     """The rate asked for, or None when the threshold came from a budget of incidents."""
     unfamiliar_share: float = 0.0
     """The share of those rows that was unlike any training row: no sign of drift any more."""
+    fingerprints: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """Hashes of those rows, where they are not among the training rows."""
 
     @staticmethod
     def fit(normal_scores: np.ndarray, false_alarm_rate: float) -> "Calibration":

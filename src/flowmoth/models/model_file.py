@@ -1,7 +1,7 @@
 """What a model file holds, and the checks that it passes before anything is built from it."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ _SCORERS: dict[str, type[Scorer]] = {
     RuleScorer.name: RuleScorer,
     TreeScorer.name: TreeScorer,
 }
+_CALIBRATION_ROWS = "calibration_fingerprints"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,8 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         "profile": model.profile.to_array(),
         "fingerprints": model.fingerprints,
     }
+    if len(model.calibration.fingerprints):
+        arrays[_CALIBRATION_ROWS] = model.calibration.fingerprints
     scorers = []
     for member in model.fusion.members:
         name, state = member.scorer.name, member.scorer.to_state()
@@ -113,11 +116,15 @@ def _build(stored: ScorerState) -> Model:
     unfamiliar_share = stored.number("unfamiliar_share", 0, 1)
     _require(isinstance(document["provenance"], dict), "provenance")
     rate = None if document["false_alarm_rate"] is None else stored.number("false_alarm_rate", 0, 1)
+    calibration = Calibration(scores, stored.number("threshold"), rate, unfamiliar_share)
+    if _CALIBRATION_ROWS in stored.arrays:
+        hashes = stored.array(_CALIBRATION_ROWS, np.uint64, (None,))
+        calibration = replace(calibration, fingerprints=hashes)
     return Model(
         encoder,
         families,
         Fusion(members),
-        Calibration(scores, stored.number("threshold"), rate, unfamiliar_share),
+        calibration,
         NormalProfile.from_state(stored, encoder),
         stored.array("fingerprints", np.uint64, (None,)),
         document["provenance"],

@@ -1,10 +1,12 @@
 """An evaluation in words, and in the terminal."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from rich.console import RenderableType
 
-from flowmoth.core.metrics import PARTIAL_AREA_UP_TO, Evaluation
+from flowmoth.core.figures import PARTIAL_AREA_UP_TO
+from flowmoth.core.metrics import Evaluation
 from flowmoth.core.schema import NORMAL
 from flowmoth.report.outline import Bar, Section
 from flowmoth.report.tabular import csv_table
@@ -13,14 +15,15 @@ from flowmoth.report.wording import counted, duration, number, percent, rate
 
 _ATTACK_RATES = (10, 100, 1000, 10_000)
 _TYPES_IN_TERMINAL = 20
-_RATES = {
+RATES = {
     "detection_rate": "detected",
     "false_alarm_rate": "false alarms",
     "accuracy": "accuracy",
     "precision": "precision",
-    "family_accuracy": "right family",
+    "attacks_named": "attacks named",
+    "family_accuracy": "family accuracy",
 }
-_INDICES = {
+INDICES = {
     "f1": "F1",
     "macro_f1": "macro-F1",
     "mcc": "MCC",
@@ -56,11 +59,22 @@ def headline(result: Evaluation) -> list[tuple[str, str, str]]:
 
 
 def caveats(result: Evaluation) -> list[str]:
-    if not result.rows_also_in_training:
-        return []
-    share = result.rows_also_in_training / result.rows
-    found = f"Also in the training data: {counted(result.rows_also_in_training, 'row')}"
-    return [f"{found} ({percent(share)}). Such rows flatter the model."]
+    known = (
+        ("Also in the training data", result.rows_also_in_training, "the model"),
+        ("Also used to set the threshold", result.rows_also_in_calibration, "the false-alarm rate"),
+    )
+    return [
+        f"{where}: {counted(rows, 'row')} ({percent(rows / result.rows)}). "
+        f"Such rows flatter {what}."
+        for where, rows, what in known
+        if rows
+    ]
+
+
+def groups_note(groups: int | None) -> str:
+    if groups is None:
+        return "Intervals take the rows to be independent."
+    return f"Intervals take the {counted(groups, 'group')} to be independent, and not their rows."
 
 
 def all_figures(result: Evaluation) -> Section:
@@ -69,22 +83,31 @@ def all_figures(result: Evaluation) -> Section:
     scopes = {"all rows": result, "new rows": new} if new else {"value": result}
     rows = [
         [label, *(cell for found in scopes.values() for cell in _figure(found, name))]
-        for name, label in (_RATES | _INDICES).items()
+        for name, label in (RATES | INDICES).items()
         if getattr(result, name) is not None
     ]
     note = (
-        f"Macro-F1 is over the families. Partial AUC is the mean detection at up to "
-        f"{rate(PARTIAL_AREA_UP_TO)} false alarms."
+        "Attacks named: attack rows that were given their own family. Family accuracy and "
+        "macro-F1 count normal as a family. Partial AUC is the mean detection at up to "
+        f"{rate(PARTIAL_AREA_UP_TO)} false alarms. {groups_note(result.groups)}"
     )
     if new:
-        note += f" New rows: the {new.rows:,} that equal no training row."
+        note += f" New rows: the {new.rows:,} that equal none in training or calibration."
     columns = ["figure", *(title for name in scopes for title in (f">{name}", ">95% interval"))]
     return Section("Figures", note, (), columns, rows)
 
 
 def _figure(result: Evaluation, name: str) -> tuple[str, str]:
-    written = percent if name in _RATES else _index
-    return written(getattr(result, name)), " to ".join(map(written, result.intervals.get(name, ())))
+    interval = result.intervals.get(name, ())
+    return figure_text(name, getattr(result, name)), interval_text(name, interval)
+
+
+def figure_text(name: str, value: float | None) -> str:
+    return _index(value) if name in INDICES else percent(value)
+
+
+def interval_text(name: str, ends: Sequence[float]) -> str:
+    return " to ".join(figure_text(name, end) for end in ends)
 
 
 def _index(value: float | None) -> str:
@@ -171,7 +194,9 @@ def as_incidents(result: Evaluation) -> Section | None:
 
 def evaluation_tables(result: Evaluation) -> list[Section]:
     """For a paper, as Markdown or LaTeX."""
-    parts = [all_figures(result), by_family(result), unseen_types(result), _matrix(result)]
+    figures = all_figures(result)
+    figures = replace(figures, note=" ".join([figures.note, *caveats(result)]))
+    parts = [figures, by_family(result), unseen_types(result), _matrix(result)]
     if incidents := as_incidents(result):
         parts.append(
             replace(incidents, facts=(), columns=["figure", ">count"], rows=incidents.facts)
@@ -185,7 +210,7 @@ def evaluation_csv(result: Evaluation) -> str:
     for scope, found in (("all", result), ("new", result.without_training_rows)):
         if found is None:
             continue
-        for name in ("rows", "normal_rows", "attack_rows", *_RATES, *_INDICES):
+        for name in ("rows", "normal_rows", "attack_rows", *RATES, *INDICES):
             interval = found.intervals.get(name, (None, None))
             lines.append((scope, None, name, getattr(found, name), *interval))
         for family, own in found.families.items():

@@ -1,12 +1,16 @@
 """Setting a model's threshold again, on the user's own normal traffic."""
 
 import os
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from flowmoth.core.events import Events
 from flowmoth.core.sampling import bounded_sample
 from flowmoth.core.schema import NORMAL, Batch, InputKind
+from flowmoth.core.splits import row_fingerprints
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
 from flowmoth.fuzzy.rulebase import RuleBase
@@ -24,6 +28,7 @@ from flowmoth.pipeline.labels import (
 )
 
 _NORMAL_SAMPLE, _ATTACK_SAMPLE = 2000, 20_000
+_MOST_FINGERPRINTS = 2_000_000
 
 
 def calibrate(
@@ -52,7 +57,7 @@ def calibrate(
         incidents_per_day = detector.provenance.get("incidents_per_day")
     options = options_for(detector, label, normal_labels)
     source = open_inputs(inputs, replace(options, counted=tuple(detector.spec.names)), tally)
-    samples, before = _Samples(), detector.calibration.threshold
+    samples, before = _Samples(detector), detector.calibration.threshold
     if source.kind == "traffic":
         steps = source.events_with_batches()
     else:
@@ -78,14 +83,22 @@ def calibrate(
 
 
 class _Samples:
-    """Some normal rows and some attack rows of the batches that pass by."""
+    """Some normal rows and some attack rows of the batches that pass by.
 
-    def __init__(self) -> None:
+    It keeps the normal rows' hashes too, by which `evaluate` knows that they set the threshold.
+    """
+
+    def __init__(self, detector: Detector) -> None:
+        self._conformed = detector.conformed
+        self._fingerprints = array("Q")
         self._normal, self._attacks = RunningSample(_NORMAL_SAMPLE), RunningSample(_ATTACK_SAMPLE)
 
     def see(self, batch: Batch) -> Batch:
         is_attack = skip_labelled_attacks(batch, Tally())
-        self._normal.add(batch.features.filter(~is_attack))
+        normal = batch.features.filter(~is_attack)
+        self._normal.add(normal)
+        if len(unhashed := normal.head(_MOST_FINGERPRINTS - len(self._fingerprints))):
+            self._fingerprints.frombytes(row_fingerprints(self._conformed(unhashed)).tobytes())
         self._attacks.add(batch.features.filter(is_attack))
         return batch
 
@@ -93,7 +106,8 @@ class _Samples:
         self, detector: Detector, old_threshold: float, tally: Tally, n_jobs: int | None
     ) -> Detector:
         """With the share of rows that it finds unfamiliar here, and the detection that is left."""
-        calibration, record = detector.calibration, dict(detector.provenance)
+        calibration = replace(detector.calibration, fingerprints=np.unique(self._fingerprints))
+        record = dict(detector.provenance)
         if len(self._normal):
             share = Familiarity(detector).of(detector.conformed(self._normal.rows())).share
             calibration = replace(calibration, unfamiliar_share=share)

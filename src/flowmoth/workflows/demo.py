@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import polars as pl
 
@@ -91,4 +92,4 @@ def learn_from_labels(folder: Path, seed: int, progress: Progress) -> Lesson:
         .sort("score", descending=True, maintain_order=True)
         .unique("family", keep="first", maintain_order=True)
     )
-    return Lesson(detector.provenance["rows"], evaluate(test, detector), alerts)
+    return Lesson(detector.provenance["rows"], cast(Evaluation, evaluate(test, detector)), alerts)

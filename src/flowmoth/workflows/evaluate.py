@@ -1,136 +1,242 @@
-"""Measuring a detector on labelled rows."""
+"""Measuring a detector on labelled rows, or several on the same rows."""
 
 import os
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from flowmoth.core.metrics import Evaluation, compare_verdicts
-from flowmoth.core.schema import Batch, ReadOptions
-from flowmoth.core.tally import Tally
+from flowmoth.core.comparison import Comparison, compare_detectors
+from flowmoth.core.figures import IS_ATTACK
+from flowmoth.core.metrics import Evaluation
+from flowmoth.core.schema import GROUP, NO_TIME, NORMAL, UNKNOWN, ReadOptions
+from flowmoth.core.tally import QuietTally, Tally
+from flowmoth.core.units import counted
 from flowmoth.errors import InputError
 from flowmoth.fuzzy.rulebase import RuleBase
-from flowmoth.io.labels import check_normal_labels, label_key, map_distinct
+from flowmoth.io.labels import is_normal, label_key, map_distinct
+from flowmoth.io.tables.scores import read_scores
+from flowmoth.models.calibration import check_false_alarm_rate
 from flowmoth.models.detector import Detector, as_detector
-from flowmoth.models.drift import DriftWatch
-from flowmoth.pipeline.incident_metrics import incident_metrics
-from flowmoth.pipeline.inputs import Data, open_inputs
-from flowmoth.pipeline.labels import (
-    count_unseen,
-    labelled_rows,
-    no_labels,
-    no_normal_label,
-    options_for,
-)
+from flowmoth.pipeline.inputs import Data, input_paths, open_inputs
+from flowmoth.workflows.judging import Judge, Truth
+
+Model = Detector | RuleBase | str | os.PathLike[str]
+
+_FEWEST_GROUPS = 20
 
 
 def evaluate(
     inputs: Data,
-    model: Detector | RuleBase | str | os.PathLike[str],
+    model: Model | Sequence[Model] | Mapping[str, Model] | None = None,
     *,
+    scores: Any = None,
     label: str | None = None,
     normal_labels: Sequence[str] = (),
+    group: str | None = None,
+    time: str | None = None,
+    false_alarm_rate: float | None = None,
     n_jobs: int | None = None,
     tally: Tally | None = None,
-) -> Evaluation:
-    """Compare a model's verdicts with the labels of files, folders or a data frame."""
+) -> Evaluation | Comparison:
+    """Compare verdicts with the labels of files, folders or a data frame.
+
+    One model gives an Evaluation. A list of models, a dictionary of them by name, or any `scores`
+    give a Comparison, in which each is tested against the first. `scores` are a table's path, a
+    frame or an array, or a list or dictionary of those.
+    """
     tally = Tally() if tally is None else tally
-    detector = as_detector(model)
-    source = open_inputs(inputs, options_for(detector, label, normal_labels), tally)
-    judge = _Judge(detector, tally, n_jobs)
-    incidents = None
-    if source.kind == "traffic":
-        incidents = incident_metrics(source.events_with_batches(), detector, judge.see, n_jobs)
-    else:
-        deque(map(judge.see, source.batches()), maxlen=0)
-    return replace(judge.evaluation(label, normal_labels), incidents=incidents)
-
-
-class _Judge:
-    """Collects the verdicts on labelled rows as batches pass by."""
-
-    def __init__(self, detector: Detector, tally: Tally, n_jobs: int | None) -> None:
-        self._detector, self._tally, self._n_jobs = detector, tally, n_jobs
-        self._drift = DriftWatch(detector, tally)
-        self._judged: list[pl.DataFrame] = []
-        self._rows_read = 0
-
-    def see(self, batch: Batch, scored: pl.DataFrame | None = None) -> None:
-        """`scored` has the verdicts on all its rows, if there are some already."""
-        self._rows_read += len(batch)
-        rows = labelled_rows(batch, self._tally)
-        if rows.labels is None or not len(rows):
-            return
-        if rows.families is None:
-            raise no_normal_label(rows.labels.unique(maintain_order=True).to_list())
-        if scored is None or batch.labels is None:
-            verdicts = self._detector.verdicts(rows.features, self._n_jobs)
-        else:
-            verdicts = scored.filter(batch.labels.is_not_null())
-        self._drift.see(verdicts["p_value"], rows.features)
-        in_training = self._detector.in_training(rows.features)
-        self._judged.append(
-            verdicts.with_columns(
-                label=rows.labels, true_family=rows.families, in_training=in_training
-            )
+    asked = ReadOptions(label, normal_labels, group=group, time=None if time == NO_TIME else time)
+    if asked.group and asked.time:
+        raise InputError("intervals count either groups or blocks of time: give --group or --time")
+    models, outside = _by_name(model, "model"), _by_name(scores, "scores")
+    if not models and not outside:
+        raise InputError("there is nothing to evaluate: give --model or --scores")
+    if outside or isinstance(model, list | tuple | Mapping):
+        rate = check_false_alarm_rate(false_alarm_rate)
+        return _compare(inputs, models, outside, asked, rate, n_jobs, tally)
+    if false_alarm_rate is not None:
+        raise InputError(
+            "--false-alarm-rate is where several detectors are compared; "
+            "`flowmoth calibrate` moves the threshold of one model"
         )
-        count_unseen(rows, self._detector, self._tally)
-
-    def evaluation(self, label: str | None, normal_labels: Sequence[str]) -> Evaluation:
-        if not self._judged:
-            raise InputError(no_labels(label) if self._rows_read else "the input has no rows")
-        verdicts = pl.concat(self._judged)
-        labels = verdicts["label"].unique(maintain_order=True).to_list()
-        check_normal_labels(labels, ReadOptions(normal_labels=normal_labels).normal_labels)
-        evaluation = _compare(verdicts, self._detector)
-        if not evaluation.normal_rows and evaluation.unseen_types:
-            # Attacks alone are a fair test, but a new label that mostly passes may mean normal.
-            passing = any(result.recall < 0.5 for result in evaluation.unseen_types.values())
-            if passing and len(labels) > 1:
-                raise no_normal_label(labels)
-            self._tally.warn(f"every row counts as an attack: {no_normal_label(labels)}")
-        self._drift.finish()
-        target = self._detector.calibration.false_alarm_rate
-        _warn_of_false_alarms(evaluation, target, self._tally)
-        new = verdicts.filter(~pl.col("in_training"))
-        some_new = 0 < len(new) < len(verdicts)
-        return replace(
-            evaluation,
-            target_false_alarm_rate=target,
-            rows_also_in_training=len(verdicts) - len(new),
-            without_training_rows=_compare(new, self._detector) if some_new else None,
-            unlabelled_rows=self._rows_read - evaluation.rows,
-        )
+    judge = Judge(inputs, as_detector(models[0].given), asked, tally, tally, n_jobs)
+    _warn_of_few_groups(judge.verdicts, tally)
+    return judge.evaluation()
 
 
-def _warn_of_false_alarms(found: Evaluation, target: float | None, tally: Tally) -> None:
-    """Warn where chance cannot explain that they are over twice the set rate."""
-    least = found.intervals.get("false_alarm_rate", (0, 0))[0]
-    if target is not None and least > 2 * target:
-        tally.warn(
-            f"{found.false_alarm_rate:.1%} of the normal rows raise an alert, far above the "
-            f"{100 * target:g}% that the threshold was set for: `flowmoth calibrate` sets it "
-            "again on normal rows like these"
-        )
+@dataclass(frozen=True)
+class _Named:
+    name: str
+    given: Any
+    path: str | None = None
 
 
-def _compare(verdicts: pl.DataFrame, detector: Detector) -> Evaluation:
-    """Compare under the model's own spelling of each family and label."""
-    seen_labels = list(detector.provenance.get("labels", ()))
-    if not len(detector.fingerprints):
-        # A rule file had no training. It knows the labels of the families that it names.
-        named = [label_key(family) for family in detector.families]
-        known = map_distinct(verdicts["true_family"], label_key).is_in(named)
-        seen_labels = verdicts["label"].filter(known).unique().to_list()
+def _by_name(given: Any, noun: str) -> list[_Named]:
+    """A file goes by its name without the ending, and what has no name by its place."""
+    if isinstance(given, Mapping):
+        return [_Named(str(name), each) for name, each in given.items()]
+    several = isinstance(given, list | tuple) and not (given and isinstance(given[0], int | float))
+    return [
+        _Named(Path(each).stem, each, os.fspath(each))
+        if isinstance(each, str | os.PathLike)
+        else _Named(f"{noun} {place}", each)
+        for place, each in enumerate(given if several else [given] * (given is not None), 1)
+    ]
 
-    def respelled(column: pl.Series, names: Sequence[str]) -> pl.Series:
-        by_key = {label_key(name): name for name in names}
-        return map_distinct(column, lambda name: by_key.get(label_key(name), name))
 
-    verdicts = verdicts.with_columns(
-        true_family=respelled(verdicts["true_family"], detector.families),
-        label=respelled(verdicts["label"], seen_labels),
+def _distinct_names(contenders: list[_Named]) -> list[str]:
+    short = [each.name for each in contenders]
+    names = [
+        each.path if each.path and short.count(each.name) > 1 else each.name for each in contenders
+    ]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{repeated[0]} is given twice")
+    return names
+
+
+class _Findings(Tally):
+    """Passes on the warnings about one of several models, under its name."""
+
+    def __init__(self, name: str, whole: Tally) -> None:
+        super().__init__()
+        self._name, self._whole = name, whole
+
+    def warn(self, text: str) -> None:
+        self._whole.warn(f"model {self._name}: {text}")
+
+
+def _compare(
+    inputs: Data,
+    models: list[_Named],
+    outside: list[_Named],
+    asked: ReadOptions,
+    rate: float,
+    n_jobs: int | None,
+    tally: Tally,
+) -> Comparison:
+    names = _distinct_names(models + outside)
+    # What can be wrong with a file shows before any row is scored.
+    detectors = dict(zip(names, (as_detector(each.given) for each in models), strict=False))
+    tables = dict(zip(names[len(models) :], (read_scores(s.given) for s in outside), strict=True))
+    judges = _judges(inputs, detectors, asked, n_jobs, tally)
+    collected = next(iter(judges.values())).truth if judges else _labels_alone(inputs, asked, tally)
+    truth = collected.frame()
+    _warn_of_few_groups(truth, tally)
+    evaluations = {name: judge.evaluation() for name, judge in judges.items()}
+    verdicts = {name: judge.verdicts["score", "alert", "family"] for name, judge in judges.items()}
+    for name, table in tables.items():
+        verdicts[name] = _outside_verdicts(name, table, truth, collected.rows_read)
+    verdicts = {name: _in_the_inputs_words(frame, truth) for name, frame in verdicts.items()}
+    truth = truth.drop("row", "label")
+    result = compare_detectors(truth, verdicts, rate)
+    _check_figures(result, tables.keys(), tally)
+    result = replace(
+        result,
+        detectors=[replace(c, evaluation=evaluations.get(c.name)) for c in result.detectors],
     )
-    return compare_verdicts(verdicts, detector.families, seen_labels)
+    is_new = pl.repeat(True, len(truth), eager=True)
+    for judge in judges.values():
+        is_new &= judge.is_new
+    if is_new.all() or not is_new.any():
+        return result
+    new = {name: frame.filter(is_new) for name, frame in verdicts.items()}
+    return replace(result, without_training_rows=compare_detectors(truth.filter(is_new), new, rate))
+
+
+def _judges(
+    inputs: Data,
+    detectors: Mapping[str, Detector],
+    asked: ReadOptions,
+    n_jobs: int | None,
+    tally: Tally,
+) -> dict[str, Judge]:
+    """Each model reads the input for itself, since each has its own features and their kinds."""
+    paths = input_paths(inputs)
+    if len(detectors) > 1 and any(path == "-" or Path(path).is_fifo() for path in paths):
+        raise InputError("the input is read once for each model, so it must be files and no pipe")
+    judges: dict[str, Judge] = {}
+    for name, detector in detectors.items():
+        reading = QuietTally() if judges else tally
+        try:
+            judges[name] = Judge(inputs, detector, asked, reading, _Findings(name, tally), n_jobs)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        first = next(iter(judges))
+        one, other = (judges[key].verdicts["row", "true_family"] for key in (first, name))
+        if not one.equals(other):
+            raise InputError(
+                f"{first} and {name} read different rows or labels from the input: "
+                "give both the same with --label and --normal-label"
+            )
+    return judges
+
+
+def _labels_alone(inputs: Data, asked: ReadOptions, tally: Tally) -> Truth:
+    truth = Truth(asked, tally)
+    deque(map(truth.see, open_inputs(inputs, asked, tally).batches()), maxlen=0)
+    return truth
+
+
+def _outside_verdicts(
+    name: str, table: pl.DataFrame, truth: pl.DataFrame, rows_read: int
+) -> pl.DataFrame:
+    if len(table) != rows_read:
+        raise InputError(
+            f"{name} has {counted(len(table), 'score')}, but the input has "
+            f"{counted(rows_read, 'row')}: give one for each row, labelled or not"
+        )
+    table = table[truth["row"]]
+    if "label" in table:
+        # However they are written, true labels never put an attack and a normal row together.
+        sides = truth.select(IS_ATTACK).with_columns(table["label"])
+        if sides.n_unique() > sides["label"].n_unique():
+            raise InputError(
+                f"the labels in {name} are not the input's: it was made from other rows, or has "
+                "them in another order. If they are predictions, name their column family"
+            )
+    return table.drop("label", strict=False)
+
+
+def _in_the_inputs_words(verdicts: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
+    """With each family spelled as in the truth. A label, such as `neptune`, names its family."""
+    if "family" not in verdicts:
+        return verdicts
+    pairs = truth["label", "true_family"].unique(maintain_order=True).rows()
+    by_key = {label_key(label): family for label, family in pairs}
+    by_key |= {label_key(family): family for _, family in pairs}
+
+    def family(text: str) -> str:
+        return by_key.get(label_key(text), NORMAL if is_normal(text) else text)
+
+    named = map_distinct(verdicts["family"], family)
+    alert = verdicts["alert"] if "alert" in verdicts else named.fill_null(NORMAL) != NORMAL
+    attack = pl.lit(named.fill_null(UNKNOWN).replace(NORMAL, UNKNOWN))
+    return verdicts.with_columns(
+        alert=alert, family=pl.when(alert).then(attack).otherwise(pl.lit(NORMAL))
+    )
+
+
+def _check_figures(result: Comparison, outside: Collection[str], tally: Tally) -> None:
+    for name in outside:
+        figures = result.detector(name).figures
+        if not figures:
+            raise InputError(
+                f"{name} has no column alert, so its scores need both normal and attack rows"
+            )
+        if "roc_auc" in figures and figures["roc_auc"].interval[1] < 0.5:
+            tally.warn(f"{name} scores worse than chance: a higher score must mean an attack")
+
+
+def _warn_of_few_groups(truth: pl.DataFrame, tally: Tally) -> None:
+    if GROUP not in truth:
+        return
+    for kind, rows in (("attack", truth.filter(IS_ATTACK)), ("normal", truth.filter(~IS_ATTACK))):
+        if 0 < (count := rows[GROUP].n_unique()) < _FEWEST_GROUPS:
+            tally.warn(
+                f"the {kind} rows lie in only {counted(count, 'group')}, so the intervals of "
+                "differences, and of figures that are no plain share, are likely too narrow"
+            )

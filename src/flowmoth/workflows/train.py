@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import polars as pl
+
 from flowmoth import __version__
 from flowmoth.core.sampling import Sample, bounded_sample
-from flowmoth.core.schema import NORMAL, ReadOptions
+from flowmoth.core.schema import NORMAL, Batch, ReadOptions
+from flowmoth.core.shortcuts import MATCHING_WITHIN, SAMPLE_ROWS, best_single_test
 from flowmoth.core.site import Site
-from flowmoth.core.splits import with_ties
+from flowmoth.core.splits import row_fingerprints, with_ties
 from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.core.units import counted
 from flowmoth.errors import InputError
@@ -92,7 +96,8 @@ def train(
         detector = fit_baseline(sample.batch, rate, seed, n_jobs)
     else:
         sample = bounded_sample((labelled_rows(b, tally) for b in batches), seed)
-        _check_classes(sample, options.label)
+        check_classes(sample, options.label)
+        _warn_of_shortcut(sample.batch, tally)
         record |= {"rows": sample.rows_read, "labels": sample.label_counts}
         if incidents_per_day is None:
             detector = fit_labelled(sample.batch, scorer, rate, seed, n_jobs, progress)
@@ -102,6 +107,9 @@ def train(
             split = hold_out(sample.batch, seed)
             detector = fit_labelled(split.fit, scorer, rate, seed, n_jobs, progress)
             detector = fit_budget(detector, split.normal, incidents_per_day, tally)
+            held = np.unique(row_fingerprints(split.normal.features))
+            calibration = replace(detector.calibration, fingerprints=held)
+            detector = replace(detector, calibration=calibration)
     _note_threshold(detector, tally)
     record |= {
         "label": options.label,
@@ -125,7 +133,24 @@ def _note_threshold(detector: Detector, tally: Tally) -> None:
         tally.warn(shortfall)
 
 
-def _check_classes(sample: Sample, label: str | None) -> None:
+def _warn_of_shortcut(rows: Batch, tally: Tally) -> None:
+    """Only in a table: the window features of traffic were made to show one attack each."""
+    if rows.spec.kind != "table":
+        return
+    is_normal = pl.Series(rows.families) == NORMAL
+    normal, attacks = (
+        side.sample(min(len(side), SAMPLE_ROWS), shuffle=True, seed=0)
+        for side in (rows.features.filter(is_normal), rows.features.filter(~is_normal))
+    )
+    test = best_single_test(normal, attacks)
+    if test and test.separation >= 1 - MATCHING_WITHIN:  # it would match even a perfect model
+        tally.warn(
+            f"a shortcut: {test}. If it shows how the data was recorded, and not the attacks, "
+            "leave the column out with --drop"
+        )
+
+
+def check_classes(sample: Sample, label: str | None) -> None:
     families = sample.batch.families
     if not sample.label_counts:
         raise InputError(

@@ -3,9 +3,9 @@ import pytest
 from scipy import stats
 from sklearn.metrics import f1_score, matthews_corrcoef
 
+from flowmoth.core.intervals import holm
 from flowmoth.selection.study.statistics import (
     compare,
-    holm,
     interval,
     mean_overlap,
     mutual_information,

@@ -22,6 +22,7 @@ from flowmoth.io.sources import CHUNK_BYTES, Source
 from flowmoth.io.tables.cells import is_number
 from flowmoth.io.tables.header import SAMPLE_ROWS, find_top, trimmed
 from flowmoth.io.tables.table import Block, Row, Table, column_names, data_rows, text_schema
+from flowmoth.io.text import without_formula_guards
 
 _DELIMITERS = "\t;|, "  # in order of preference: decimal commas are as regular as delimiters
 _LONGEST_WAIT = 0.5  # seconds for which the rows of a trickling pipe are gathered
@@ -67,9 +68,14 @@ class _Dialect:
             ) from error
 
 
-def open_csv(source: Source) -> Table:
+def open_csv(source: Source, *, one_column_will_do: bool = False) -> Table:
     start, replay = _peek(source)
-    delimiter = _sniff(start, source.name)
+    delimiter = _sniff(start) or "\t" * one_column_will_do
+    if not delimiter:
+        raise InputError(
+            f"{source.name} is not a table: "
+            "no comma, semicolon, tab, bar or space divides it into columns"
+        )
     dialect = _Dialect(delimiter)
     sample = list(islice(dialect.rows(dialect.tidy(start), 1, source.name), SAMPLE_ROWS))
     rows = [row for _, row in sample]
@@ -84,7 +90,7 @@ def open_csv(source: Source) -> Table:
     header = [cell.lstrip("# ") or cell for cell in top.header or [""] * top.width]
     return Table(
         source.name,
-        column_names(header, source.name),
+        column_names(without_formula_guards(pl.Series(header)), source.name),
         blocks,
         has_header=top.header is not None,
         first_rows=[row for row in rows[top.start :] if trimmed(row)][:20],
@@ -159,7 +165,7 @@ def _text_blocks(source: Source) -> Iterator[bytes]:
         yield bytes(held)
 
 
-def _sniff(start: bytes, name: str) -> str:
+def _sniff(start: bytes) -> str | None:
     text = re.sub(r'"[^"]*"|["\']', "x", "\n".join(start.decode().split("\n", 60)[:60]))
     lines = [re.sub(" +", " ", line[:20_000]).strip(" ") for line in text.split("\n")]
     lines = [line for line in lines if _shape(line)[1]]
@@ -170,10 +176,8 @@ def _sniff(start: bytes, name: str) -> str:
     try:
         sample = "\n".join([line for line in lines if _shape(line) == usual][:10])
         return sniffer.sniff(sample, _DELIMITERS).delimiter
-    except csv.Error as error:
-        raise InputError(
-            f"{name} is not a table: no comma, semicolon, tab, bar or space divides it into columns"
-        ) from error
+    except csv.Error:
+        return None
 
 
 def _shape(line: str) -> tuple[str, int]:

@@ -10,8 +10,8 @@ from typing import Any
 
 import polars as pl
 
-from flowmoth.core.schema import NORMAL, Batch, Feature, FeatureSpec, ReadOptions
-from flowmoth.core.tally import Tally
+from flowmoth.core.schema import NORMAL, WHOLE_ROW, Batch, Feature, FeatureSpec, ReadOptions
+from flowmoth.core.tally import QuietTally, Tally
 from flowmoth.errors import InputError
 from flowmoth.io import labels as words
 from flowmoth.io.discovery import each_readable
@@ -39,7 +39,7 @@ def read_tables(sources: Sequence[Source], options: ReadOptions, tally: Tally) -
     """
     if options.spec is None:
         sources = [source.on_disk() if source.is_pipe else source for source in sources]
-    return _read(sources, _open, options, tally)
+    return _read(sources, open_table, options, tally)
 
 
 def frame_batch(frame: Any, options: ReadOptions, tally: Tally) -> Batch:
@@ -59,7 +59,7 @@ def model_features(frame: pl.DataFrame, spec: FeatureSpec) -> pl.DataFrame:
     return pl.concat([pl.DataFrame(schema=types), *blocks], rechunk=True)
 
 
-def _open(source: Source) -> Table:
+def open_table(source: Source) -> Table:
     found = detect_format(source)
     if found not in _OPENERS:
         raise InputError(f"{source.name} is traffic ({found}), not a table of features")
@@ -67,24 +67,17 @@ def _open(source: Source) -> Table:
 
 
 def _read(
-    inputs: Sequence[Any], open_table: Callable[[Any], Table], options: ReadOptions, tally: Tally
+    inputs: Sequence[Any], opener: Callable[[Any], Table], options: ReadOptions, tally: Tally
 ) -> Iterator[Batch]:
     if options.spec is None:
-        tables = list(each_readable(inputs, lambda item: [Columns.of(open_table(item))], tally))
+        tables = list(each_readable(inputs, lambda item: [Columns.of(opener(item))], tally))
         reader = _survey(tables, options, tally)
         yield from each_readable(tables, reader.batches, tally)
     else:
         reader = _Reader(options.spec, options, tally)
         yield from each_readable(
-            inputs, lambda item: reader.batches(Columns.of(open_table(item))), tally
+            inputs, lambda item: reader.batches(Columns.of(opener(item))), tally
         )
-
-
-class _QuietTally(Tally):
-    """For the first pass, whose findings the second pass repeats."""
-
-    def warn(self, text: str) -> None:
-        pass
 
 
 def _survey(tables: list[Columns], options: ReadOptions, tally: Tally) -> "_Reader":
@@ -96,7 +89,7 @@ def _survey(tables: list[Columns], options: ReadOptions, tally: Tally) -> "_Read
     every_column = FeatureSpec(tuple(map(Feature, main.names)))
 
     def blocks(columns: Columns) -> Iterator[pl.DataFrame]:
-        quiet = _QuietTally()
+        quiet = QuietTally()
         if columns is not main:
             columns = columns.lined_up(every_column, None, quiet)
         places = {name: columns.find(name) for name in main.names}
@@ -124,7 +117,8 @@ def _survey(tables: list[Columns], options: ReadOptions, tally: Tally) -> "_Read
         )
     has_normal = any(words.is_normal(text, options.normal_labels) for text in sample.labels)
     has_families = has_normal or main.published is not None
-    return _Reader(spec, options, tally, sample.label is not None, has_families, ties)
+    whole_row = main.names if options.whole_rows else ()
+    return _Reader(spec, options, tally, sample.label is not None, has_families, ties, whole_row)
 
 
 def _settle_guessed_label(sample: Sample, tally: Tally) -> None:
@@ -195,7 +189,9 @@ class _Reader:
     tally: Tally
     has_labels: bool = True
     has_families: bool = True
-    ties: TieColumns = field(default_factory=TieColumns)
+    ties: TieColumns | None = None
+    """With a model there is no survey, so the first rows show how to read them."""
+    whole_row: Sequence[str] = ()
     _spellings: dict[str, str] = field(default_factory=dict)
 
     def batches(self, columns: Columns) -> Iterator[Batch]:
@@ -210,9 +206,29 @@ class _Reader:
             if unused := [name for place, name in enumerate(columns.names) if place not in used]:
                 self.tally.note(f"not features of the model: {words.listing(unused, 40)}")
         for block in _data_blocks(columns.table, self.tally):
-            batch = Batch(self.spec, features.read(block), context=self.ties.read(columns, block))
+            values = features.read(block)
+            batch = Batch(self.spec, values, context=self._context(columns, block, values))
             self.tally.add("read", "rows", len(batch))
             yield batch if label is None else self._labelled(batch, columns, block, label)
+
+    def _context(self, columns: Columns, block: Block, values: pl.DataFrame) -> pl.DataFrame | None:
+        if self.ties is None:
+            rows = pl.DataFrame(dict(zip(columns.names, block.cells, strict=True)))
+            self.ties = TieColumns.choose(columns, rows, (), self.options, self.tally)
+        context = self.ties.read(columns, block)
+        if not self.whole_row:
+            return context
+
+        def cells(name: str) -> pl.Series:
+            """Features as they were read, so that no decimal mark is decided twice."""
+            if name in values:
+                return values[name]
+            if (place := columns.find(name)) is None:
+                return pl.Series(dtype=pl.String).clear(len(values))
+            return block.column(place).cast(pl.String)
+
+        whole = pl.DataFrame({name: cells(name) for name in self.whole_row}).to_struct(WHOLE_ROW)
+        return whole.to_frame() if context is None else context.with_columns(whole)
 
     def _labelled(self, batch: Batch, columns: Columns, block: Block, label: int) -> Batch:
         normal_labels = self.options.normal_labels

@@ -86,7 +86,7 @@ def _formats(cells: pl.Series) -> list[str]:
 
 
 def _seconds(cells: pl.Series, formats: Sequence[str]) -> pl.Series:
-    text = pl.first().cast(pl.String).str.strip_chars()
+    text = pl.first().cast(pl.String).str.strip_chars().str.strip_prefix("'")
     number = text.str.replace(",", ".").cast(pl.Float64, strict=False)
     # Milliseconds, microseconds or nanoseconds since 1970.
     thousands = ((number.abs().log10() - 8) // 3).clip(0, 3)

@@ -1,7 +1,6 @@
 """Scores, mutual information, stability, intervals and the paired test."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -109,15 +108,3 @@ def interval(scores: np.ndarray, n_folds: int, fold_rows: float, least: float = 
     # The rule of three: no error in n rows still leaves room for a rate of 3 / n.
     margin = max(margin, 3 / (fold_rows * len(scores)))
     return [max(mean - margin, least), min(mean + margin, 1.0)]
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    """P-values that allow for there being several.
-
-    >>> holm([0.04, 0.01, 0.5])
-    [0.08, 0.03, 0.5]
-    """
-    order = np.argsort(p_values)
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
-    return adjusted.clip(max=1).tolist()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from flowmoth.core.intervals import holm
 from flowmoth.errors import FlowmothError
 from flowmoth.selection.study import statistics
 from flowmoth.selection.study.classifiers import classifier_of
@@ -116,7 +117,7 @@ def _methods(
             gaps = np.subtract(other["fold_scores"], first["fold_scores"])
             other.update(statistics.compare(gaps, settings.folds, fold_rows)._asdict())
         rivals = [other for other in others if other["method"] not in _VARIANTS]
-        adjusted = statistics.holm([rival["p_value"] for rival in rivals])
+        adjusted = holm([rival["p_value"] for rival in rivals])
         for rival, p_value in zip(rivals, adjusted, strict=True):
             rival["p_adjusted"] = p_value
     return methods
