@@ -50,6 +50,7 @@ def test_convergence_starts_at_the_first_finite_loss():
 def test_gauge_is_logarithmic_for_amounts_and_linear_for_shares():
     assert gauge_places([9999, 9, 99], "bytes") == [100, 25, 50]
     assert gauge_places([0.9, 0, 0.25], "share") == [90, 0, 25]
+    assert gauge_places([0.07, 0, 0], "") == [7, 0, 0]
     assert gauge_places([0, 0, 0], "") == [0, 0, 0]
 
 

@@ -2,10 +2,13 @@
 
 from itertools import pairwise
 
+import polars as pl
+
+from flowmoth.core.comparison import compare_detectors
 from flowmoth.core.tally import Tally
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.report.html.alerts import write_verdicts
-from flowmoth.report.html.evaluation import write_evaluation
+from flowmoth.report.html.evaluation import write_comparison, write_evaluation
 from flowmoth.report.html.model import write_model, write_rules
 from flowmoth.report.verdicts import VerdictSummary
 from tests.report.pages import MARKUP, PHONE, assert_markup_is_text, cut_off, ranks
@@ -18,8 +21,8 @@ def test_alerts_on_a_table(path, open_report, verdicts):
     page = open_report(path, viewport=PHONE, color_scheme="dark")
     assert page.inner_text("h1") == "3 alerts in 4 rows"
     assert "above the threshold, a score of 0.05" in page.inner_text("main")
-    labels = page.locator(".detail figcaption > *").all_text_contents()
-    assert labels == ["similar normal rows: 2 to 6", "seen: 900"]
+    labels = page.locator(".detail figure > :is(b, span)").all_text_contents()
+    assert labels == ["seen: 900", "similar normal rows: 2 to 6"]
     assert_markup_is_text(page, 4)
     page.click("#sorters >> text=Row")
     assert ranks(page) == [3, 2, 1]
@@ -32,6 +35,66 @@ def test_an_alerts_rank_counts_those_that_are_not_listed(path, open_report, verd
     page = open_report(path)
     page.fill("#search", "row 1")
     assert ranks(page) == [701]
+
+
+def test_a_search_says_what_became_of_a_row_that_is_not_listed(path, open_report, verdicts):
+    summary = VerdictSummary(0.01, 0.05)
+    summary.add(verdicts(["dos", "normal"] + ["dos"] * 1200))
+    write_verdicts(path, summary, about=(), tally=Tally())
+    page = open_report(path)
+    for query, answer in {
+        "row 1": "Row 1 raised an alert, but is not among the strongest",
+        "2": "Row 2 raised no alert",
+        "1,203": "There is no row 1203",
+        "packets": "None of the 500 listed alerts matches, but 701 more are not listed",
+    }.items():
+        page.fill("#search", query)
+        assert page.locator("#no-match:visible").inner_text().startswith(answer)
+    page.fill("#search", "row 1,202")
+    assert ranks(page) == [1]
+
+
+def test_gauges_share_a_scale_and_labels_stand_at_their_marks(path, open_report, verdicts):
+    def alert(row, feature, seen):
+        change = {"feature": feature, "observed": seen, "normal_low": 0.0, "normal_high": 0.0}
+        fields = pl.element().struct.with_fields(**{k: pl.lit(v) for k, v in change.items()})
+        return verdicts(["dos"], row).with_columns(pl.col("reasons").list.eval(fields))
+
+    summary = VerdictSummary(0.01, 0.05)
+    values = [("count", 255.0), ("count", 15.0), ("rate", 1.0), ("rate", 0.07)]
+    summary.add(pl.concat(alert(row, *value) for row, value in enumerate(values, 1)))
+    write_verdicts(path, summary, about=(), tally=Tally())
+    page = open_report(path, viewport=PHONE)
+    page.evaluate("document.querySelectorAll('#list details').forEach((line) => line.reveal())")
+    places = [mark.evaluate("mark => mark.style.left") for mark in page.locator(".seen").all()]
+    assert places == ["7%", "100%", "50%", "100%"]
+    for figure in page.locator(".reason figure").all():
+        for parts in ((".seen", "b"), (".normal", "span")):
+            mark, label = (figure.locator(part).bounding_box() for part in parts)
+            assert -1 < mark["x"] + mark["width"] / 2 - label["x"] < label["width"] + 1
+    assert cut_off(page) == []
+
+
+def test_rows_keep_their_names_while_a_table_scrolls(path, open_report, evaluation):
+    cells = {(f"family {place}",) * 2: 489 for place in range(9)}
+    write_evaluation(path, evaluation(cells), about=(), tally=Tally())
+    page = open_report(path, viewport=PHONE)
+    name, count = (page.locator(f"#confusion tbody {tag}").first for tag in ("th", "td"))
+    before = name.bounding_box()["x"]
+    page.locator("#confusion .scroll").evaluate("table => table.scrollLeft = 999")
+    assert count.bounding_box()["x"] < 0 < name.bounding_box()["x"] > before - 3
+
+
+def test_comparison(path, open_report):
+    truth = pl.DataFrame({"true_family": ["normal"] * 200 + [MARKUP] * 50})
+    perfect, blind = (pl.DataFrame({"score": scores}) for scores in (range(250), [0] * 250))
+    result = compare_detectors(truth, {"ours": perfect, MARKUP: blind}, 0.01)
+    write_comparison(path, result, about=(), tally=Tally())
+    page = open_report(path, viewport=PHONE)
+    assert "ours alerts on 100% of the attack rows" in page.inner_text("#verdict")
+    assert "1.0%, 99.00 points less, which is significant" in page.inner_text("#verdict")
+    assert page.locator("#curve figcaption span").all_text_contents() == ["ours", MARKUP]
+    assert_markup_is_text(page, 5)
 
 
 def test_a_table_that_does_not_fit_says_so(path, open_report, evaluation):

@@ -28,6 +28,11 @@ class Ranks:
         places = np.flatnonzero(np.isin(self._rows, rows)).tolist()
         return {int(self._rows[place]): place + 1 for place in places}
 
+    def rows(self) -> list[int]:
+        """Those that have a rank."""
+        self._keep_the_strongest()
+        return list(map(int, self._rows))
+
     def _keep_the_strongest(self) -> None:
         rows, scores = np.asarray(self._rows), np.asarray(self._scores)
         order = np.lexsort((rows, -scores))[: self._most]

@@ -26,21 +26,30 @@ def texts(*values: object) -> list[str]:
     return [printable(value) for value in values]
 
 
-def reason_data(reason: Reason, range_name: str = "normal") -> list[Any]:
-    """The text and, where they are known, the places and labels of the value and normal range."""
+def reason_data(
+    reason: Reason, range_name: str = "normal", span: Sequence[float] = ()
+) -> list[Any]:
+    """The text and, where they are known, the places and labels of the value and normal range.
+
+    The gauge also covers the values in `span`, so that gauges with one span share a scale.
+    """
     observed, low, high, unit = reason.observed, reason.normal_low, reason.normal_high, reason.unit
     if observed is None or low is None or high is None or not math.isfinite(observed + low + high):
         return [printable(reason.text)]
     labels = f"seen: {quantity(observed, unit)}", f"{range_name}: {value_range(low, high, unit)}"
-    return [printable(reason.text), gauge_places([observed, low, high], unit), *texts(*labels)]
+    places = gauge_places([observed, low, high, *span], unit)[:3]
+    return [printable(reason.text), places, *texts(*labels)]
 
 
 def gauge_places(values: Sequence[float], unit: str) -> list[int]:
-    """The values from 0 to 100: shares linearly, all else on a logarithmic scale."""
-    if unit != "share":
-        values = [math.copysign(math.log1p(abs(value)), value) for value in values]
-    left, right = min(0, *values), max(1 if unit == "share" else 0, *values)
-    return [round(100 * (value - left) / (right - left or 1)) for value in values]
+    """The values from 0 to 100, on a scale that covers 0 to 1 at least.
+
+    It is linear for shares and for values up to 1, and logarithmic for all else.
+    """
+    if unit != "share" and max(map(abs, values)) > 1:
+        values = [math.copysign(math.log2(1 + abs(value)), value) for value in values]
+    left, right = min(0, *values), max(1, *values)
+    return [round(100 * (value - left) / (right - left)) for value in values]
 
 
 def gap_histogram(gaps: Sequence[float]) -> dict[str, Any] | None:

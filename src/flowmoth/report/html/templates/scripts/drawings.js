@@ -76,9 +76,14 @@ function gapsView({ gaps }) {
   return Object.assign(barsView("Time between calls", gaps.note, bars, make("div", "ticks", ...ticks)), { className: "gaps" });
 }
 
+// The value's label stands above the scale and the range's below, so the two never collide.
 function gaugeView([seen, low, high], seenLabel, normalLabel) {
   const gauge = make("div", "gauge", placed(make("i", "normal"), low, high), placed(make("i", "seen"), seen));
-  gauge.title = "On a logarithmic scale, except for shares";
-  const labels = [make("span", "", normalLabel), make("b", "", seenLabel)];
-  return make("figure", "", gauge, make("figcaption", seen < low ? "below" : "", ...labels));
+  gauge.title = "On a logarithmic scale, except for shares and values up to 1";
+  // Moving back by the same share of its own width keeps a label over its mark and within the ends.
+  const at = (place, label) => {
+    label.style.translate = `${-place}%`;
+    return placed(label, place);
+  };
+  return make("figure", "", at(seen, make("b", "", seenLabel)), gauge, at((low + high) / 2, make("span", "", normalLabel)));
 }

@@ -1,6 +1,6 @@
 // The page's data, and the one filter that all its parts follow.
 
-const { items, hosts, leads, families, axis, sampleColumns } = JSON.parse(byId("data").textContent);
+const { items, hosts, leads, families, axis, sampleColumns, table } = JSON.parse(byId("data").textContent);
 const familyOf = (item) => item.cells[1];
 const hueOf = (family) => `hue-${families.indexOf(family) % 8}`;
 

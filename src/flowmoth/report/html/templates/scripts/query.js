@@ -102,6 +102,6 @@ function textTest(word) {
   const sentences = ({ cells = [], reasons = [] }) => [cells[1], ...reasons.map(([text]) => text)];
   const text = (item) => (item.text ??= `${sentences(item).join(" ").toLowerCase()} ${item.find.words ?? ""}`);
   const name = word.replace(/^\*\.|\.$/g, "");
-  const isRow = (item) => word === "row" && item.find.row;
+  const isRow = ({ find: { row } }) => row && (word === "row" || word === grouped(row));
   return (item) => text(item).includes(name) || (item.find.zone && name.endsWith(item.find.zone)) || isRow(item);
 }
