@@ -1,6 +1,6 @@
 """What there is to say about a kind of log. Readers, the copy filter and rollups follow from it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -37,6 +37,8 @@ class Field:
     """Whether a record without it is damaged."""
     default: str | None = None
     """For a field that the sensor leaves out because it never varies."""
+    tidy: Callable[[pl.Series], pl.Series] | None = None
+    """Brings what a log says into the form that is kept."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class LogKind:
     """For records of whole connections: the counts in which a sensor's repeated reports agree."""
     zeek: Zeek | None = None
     eve: str | None = None
-    """The `event_type` of Suricata's events."""
+    """The `event_type` of Suricata's events, or `a|b` for two."""
     names_connections: bool = False
     """Whether its records give a name to the connection that has their `uid`."""
     rollup: Hourly | None = None

@@ -7,6 +7,10 @@ _QUERY_ID = 0x4D4F
 _FIRST_NAME = 0xC00C  # a pointer to the question
 _A, _INTERNET, _SECONDS_TO_LIVE = 1, 1, 300
 
+NAMED_JA4, NAMELESS_JA4 = (f"t12{kind}00_f06271c2b022_{'0' * 12}" for kind in ("d0101", "i0100"))
+"""The fingerprints of `tls_hello`."""
+HTTP_RESPONSE = b"HTTP/1.1 200 OK\r\n\r\n"
+
 
 def dns_query(name: str) -> bytes:
     return struct.pack(">6H", _QUERY_ID, 0x0100, 1, 0, 0, 0) + _question(name)

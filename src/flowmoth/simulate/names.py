@@ -5,8 +5,9 @@ from itertools import product
 
 import polars as pl
 
-from flowmoth.core.events import LOG_SCHEMAS, Events
+from flowmoth.core.events import Events
 from flowmoth.core.schema import CONNECTION_SCHEMA
+from flowmoth.logkinds.catalog import KINDS
 from flowmoth.simulate import messages
 from flowmoth.simulate.office import MAIL_SERVER, SITES, UPDATE_SERVER, WEB_SERVER
 
@@ -43,13 +44,21 @@ def with_names(rows: pl.DataFrame, names: dict[int, str]) -> Events:
         rcode_name=answered.then(pl.lit("NOERROR")),
         answers=answered.then(address),
         server_name=name,
+        ja4=pl.when(name.is_null())
+        .then(pl.lit(messages.NAMELESS_JA4))
+        .otherwise(pl.lit(messages.NAMED_JA4)),
         method=pl.lit("GET"),
         host=name.fill_null(pl.col("id.resp_h")),
         uri=pl.lit("/"),
         user_agent=pl.lit(_BROWSER),
+        request_body_len=pl.lit(0, pl.Int64),
+        status_code=pl.when(pl.col("resp_bytes") >= len(messages.HTTP_RESPONSE)).then(200),
     )
+    fields = rows.drop("subject")  # which is no certificate's
     logs = {
-        log: rows.filter(service=log).select(LOG_SCHEMAS[log].names()).sort("ts")
+        log: pl.concat([KINDS[log].empty, fields.filter(service=log)], how="diagonal")
+        .select(*KINDS[log].fields)
+        .sort("ts")
         for log in ("dns", "ssl", "http")
     }
     return Events(logs, conn=_fitted(rows).select(CONNECTION_SCHEMA.names()))

@@ -104,7 +104,7 @@ def _first_messages(row: dict[str, Any]) -> tuple[bytes, bytes]:
         case "http":
             line = row["method"] or "GET", row["uri"] or "/"
             request = messages.http_request(*line, row["host"], row["user_agent"])
-            return request, b"HTTP/1.1 200 OK\r\n\r\n"
+            return request, messages.HTTP_RESPONSE
     return _GREETINGS.get(row["service"], (b"", b""))
 
 

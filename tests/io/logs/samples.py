@@ -166,8 +166,11 @@ ENDS = "ts uid id.orig_h id.orig_p id.resp_h id.resp_p"
 _CLIENT = (1700000010.5, "Ca", "10.0.0.1", 40000, "10.0.0.2", 443)
 OTHER_RECORDS = {
     "dns": (*_CLIENT, "udp", "www.example.org", "TXT", "NOERROR", r"a\x2cb,10.0.0.9"),
-    "ssl": (*_CLIENT, None, "Example.org"),
-    "http": (*_CLIENT, "tcp", "GET", "example.org:8080", "/a,b\\c;=1", 'Café "1.0"'),
+    "ssl": (*_CLIENT, None, "Example.org", "TLSv12", "t13", r"O=A\,B", "CN=C", "f1,f2", "ok"),
+    "http": (
+        *(*_CLIENT, "tcp", "GET", "example.org:8080", "/a,b\\c;=1", 'Café "1.0"'),
+        *("http://a.org/from", 12, 404, "text/html,image/png"),
+    ),
     "ssh": (*_CLIENT, "tcp", 3, False),
 }
 _AS_LOGGED = {  # each value in TSV and in JSON
@@ -178,12 +181,25 @@ _AS_LOGGED = {  # each value in TSV and in JSON
         "rcode_name": ("NOERROR", "NOERROR"),
         "answers": (r"a\x2cb,10.0.0.9", ["a,b", "10.0.0.9"]),
     },
-    "ssl": {"cipher": ("x", "x"), "server_name": ("Example.org", "Example.org")},
+    "ssl": {
+        "cipher": ("x", "x"),
+        "server_name": ("Example.org", "Example.org"),
+        "version": ("TLSv12", "TLSv12"),
+        "ja4": ("t13", "t13"),
+        "subject": (r"O=A\\,B", r"O=A\,B"),
+        "issuer": ("CN=C", "CN=C"),
+        "cert_chain_fps": ("f1,f2", ["f1", "f2"]),
+        "validation_status": ("ok", "ok"),
+    },
     "http": {
         "method": ("GET", "GET"),
         "host": ("example.org:8080", "example.org:8080"),
         "uri": (r"/a\x2cb\\c;=1", "/a,b\\c;=1"),
         "user_agent": (r'Caf\xc3\xa9\x20"1.0"', 'Café "1.0"'),
+        "referrer": ("http://me:secret@a.org/from?key=secret",) * 2,
+        "request_body_len": ("12", 12),
+        "status_code": ("404", 404),
+        "resp_mime_types": ("text/html,image/png", ["text/html", "image/png"]),
     },
     "ssh": {"auth_success": ("F", False), "auth_attempts": ("3", 3)},
 }
@@ -238,9 +254,11 @@ EVE_LOOKUPS = {
 }
 SIGNATURE = {"signature": "Test", "signature_id": 9, "category": "Misc", "severity": 2}
 REQUEST = {"hostname": "a.org", "http_port": 81, "url": "/", "http_method": "GET"}
+_RESPONSE = {"status": 200, "http_content_type": "Text/HTML; charset=utf-8"}
+_HANDSHAKE = {"version": "TLS 1.2", "ja4": "t13", "subject": "C=US, O=A, Inc.", "issuerdn": "CN=C"}
 EVE_OTHERS = [
-    eve_event("tls", tls={"sni": "example.org"}),
-    eve_event("http", http=REQUEST | {"http_user_agent": "curl"}),
+    eve_event("tls", tls={"sni": "example.org"} | _HANDSHAKE),
+    eve_event("http", http=REQUEST | _RESPONSE | {"http_user_agent": "curl", "http_refer": "/b?c"}),
     eve_event("ssh", ssh={"client": {"proto_version": "2.0"}}),
     eve_event("alert", alert=SIGNATURE),
 ]

@@ -122,8 +122,8 @@ def test_queries_that_share_an_id_get_their_own_answers(parse):
 @pytest.mark.parametrize(
     ("log", "values"),
     [
-        ("ssl", ("example.org",)),
-        ("http", ("GET", "a.org:81", "/", "curl")),
+        ("ssl", ("example.org", "TLSv12", "t13", r"O=A\, Inc.,C=US", "CN=C", None, None)),
+        ("http", ("GET", "a.org:81", "/", "curl", "/b", None, 200, "text/html")),
         ("ssh", (None, None)),
         ("alert", ("Test", 9, "Misc", 2)),
     ],

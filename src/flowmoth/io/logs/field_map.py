@@ -29,6 +29,7 @@ def mapped_fields(cells: Cells, log: Log, *, eve: bool = False) -> dict[str, pl.
         field = KINDS[log].fields[name]
         keys = field.eve.replace("/", "_").split("|") if eve and field.eve else [name]
         values = _READERS[field.type](cells, *map(field_key, keys))
+        values = values if field.tidy is None else field.tidy(values)
         fields[name] = values if field.default is None else values.fill_null(field.default)
     return fields
 

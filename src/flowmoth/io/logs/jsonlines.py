@@ -157,7 +157,8 @@ class JsonParser(LogParser):
             if name not in columns:
                 columns[name] = column
             elif column.null_count() < len(column):
-                columns[name] = columns[name].cast(pl.String).fill_null(column.cast(pl.String))
+                kind = column.dtype if column.dtype == pl.List else pl.String
+                columns[name] = columns[name].cast(kind).fill_null(column.cast(kind))
         self.log = log
         return Events.of({log: self.convert(Cells(pl.DataFrame(columns), self.account))})
 

@@ -1,4 +1,4 @@
-"""Picking whole DNS messages, TLS hellos and HTTP request heads out of tracked packets.
+"""Picking whole DNS messages, TLS hellos and HTTP heads out of tracked packets.
 
 A message that spans TCP segments is put together in one of a ring of buffers. Nothing else of a
 stream is kept. A stream holds its buffer by a ticket, which lapses when the ring comes round.
@@ -11,6 +11,8 @@ from flowmoth.io.packets.decode import PACKET, TCP, UDP
 from flowmoth.io.packets.tracker import CLIENT_HELLO, CLIENT_HELLO_BITS
 
 NOTHING, DNS, HELLO, REQUEST, QUIC_INITIAL = range(5)
+SERVER_HELLO, RESPONSE, WINDOWS_PROGRAM, ELF_PROGRAM = range(5, 9)
+"""What servers answer. A hello comes with its certificates, and a program is a response's body."""
 QUIC_1, QUIC_2 = 1, 0x6B3343CF
 MESSAGE_BYTES = 1 << 14
 """How much of a message is read."""
@@ -27,6 +29,8 @@ MESSAGE = np.dtype(
         ("packet", PACKET),  # the one that completed it
         ("start", "i8"),
         ("length", "i8"),
+        ("turn", "i8"),  # how many messages came before it
+        ("exchange", "i8"),  # the same for a request and its response, within their connection
         ("kind", "u1"),
         ("partial", "?"),  # its end is missing
     ],
@@ -37,12 +41,16 @@ STREAM = np.dtype(
         ("ticket", "i8"),  # for a buffer; 0 is none
         ("start", "u4"),  # offset of the awaited message, before which all is dealt with
         ("ack", "u4"),  # what its sender had acknowledged when it began
+        ("answer_at", "u4"),  # the server's sequence number where the latest response is to begin
         ("have", "u2"),  # bytes of it that have come without a gap
         ("ahead_from", "u2"),  # a stretch that came before its turn
         ("ahead_to", "u2"),
         ("kind", "u1"),  # of the unfinished message, once that is known
         ("lost", "?"),  # where the next message begins is not known
         ("greeted", "?"),
+        ("asked", "?"),  # a hello or a request was given, so the answer is of interest
+        ("interim", "?"),  # the latest response was one such as 100 Continue
+        ("before_body", "?"),  # the body of the latest response begins at `start`
         ("initials", "u1"),  # QUIC packets given
     ],
     align=True,
@@ -52,7 +60,8 @@ LEDGER = np.dtype(
         ("tickets", "i8"),
         ("messages", "i8"),
         ("bytes", "i8"),
-        ("unfinished", "i8"),  # messages that were begun and not given
+        ("turns", "i8"),  # messages ever given
+        ("unfinished", "i8"),  # messages with names that were begun and not given
         ("overrun", "i8"),  # those of them whose buffer was needed for another
     ]
 )
@@ -61,6 +70,10 @@ _DNS_PORT, _MDNS_PORT, _LLMNR_PORT = 53, 5353, 5355
 _DNS_HEADER_BYTES = 12
 _INITIAL_BITS, _INITIAL_1, _INITIAL_2 = 0xB0FFFFFFFF, 0x80 << 32 | QUIC_1, 0x90 << 32 | QUIC_2
 _SHORTEST_INITIAL, _MOST_INITIALS = 1200, 8
+_SERVER_HELLO, _HTTP_1 = CLIENT_HELLO + 1, int.from_bytes(b"HTTP/1.")
+_HANDSHAKE_RECORD, _SERVER_HELLO_TYPE, _CERTIFICATE_TYPE = 22, 2, 11
+_MZ, _ELF = int.from_bytes(b"MZ"), int.from_bytes(b"\x7fELF")
+_UNPAIRED = 1 << 32  # no sequence number
 _UNKNOWN_SIZE = 1 << 30
 _RETRANSMITTED_BYTES = 1 << 24  # further back than this, the stream's numbers have wrapped
 _METHODS = (
@@ -81,8 +94,12 @@ def _copy(source: np.ndarray, target: np.ndarray) -> int:
 
 
 @checked_step
-def _kind_of(head: int) -> int:
+def _kind_of(head: int, reply: bool) -> int:
     """The message that begins with these eight bytes."""
+    if reply:
+        if head >> 16 & CLIENT_HELLO_BITS == _SERVER_HELLO:
+            return SERVER_HELLO
+        return RESPONSE if head >> 8 == _HTTP_1 else NOTHING
     if head >> 16 & CLIENT_HELLO_BITS == CLIENT_HELLO:
         return HELLO
     if head & ~0x1F1F1F << 40 == 0x404040 << 40:  # three capitals
@@ -93,7 +110,32 @@ def _kind_of(head: int) -> int:
 
 
 @checked_step
-def _measure(held: np.ndarray, dns: bool, searched: int) -> tuple[int, int]:
+def _size_with_certificates(held: np.ndarray) -> int:
+    """Where the certificates after a server's hello end, or where it shows that none follow."""
+    at = record_end = left = as_int(0)
+    header, is_last = as_int(1), False  # the 1 moves up as the header's bytes come
+    while left > 0 or not is_last:
+        if at >= len(held) or (at == record_end and at + 5 > len(held)):
+            return _UNKNOWN_SIZE
+        if at == record_end:
+            if held[at] != _HANDSHAKE_RECORD:
+                return at
+            at, record_end = at + 5, at + 5 + (as_int(held[at + 3]) << 8 | held[at + 4])
+        elif left > 0:
+            step = left if left < record_end - at else record_end - at
+            at, left = at + step, left - step
+        else:
+            header, at = header << 8 | held[at], at + 1
+            if header >> 32:
+                kind, left, header = header >> 24 & 0xFF, header & 0xFFFFFF, as_int(1)
+                if kind != _SERVER_HELLO_TYPE and kind != _CERTIFICATE_TYPE:
+                    return at
+                is_last = kind == _CERTIFICATE_TYPE
+    return at
+
+
+@checked_step
+def _measure(held: np.ndarray, dns: bool, reply: bool, searched: int) -> tuple[int, int]:
     """The kind and size of the message of which these are the first bytes."""
     if len(held) < 8:
         return NOTHING, _UNKNOWN_SIZE
@@ -103,47 +145,94 @@ def _measure(held: np.ndarray, dns: bool, searched: int) -> tuple[int, int]:
     if dns:
         size = head >> 48 & 0xFFFF
         return (DNS, 2 + size) if size >= _DNS_HEADER_BYTES else (NOTHING, 0)
-    kind = _kind_of(head)
+    kind = _kind_of(head, reply)
+    if kind == SERVER_HELLO:
+        return kind, _size_with_certificates(held)
     if kind == HELLO:  # it may be spread over several TLS records
         size, wanted = as_int(0), 4 + ((head & 0xFFFF) << 8 | (held[8] if len(held) > 8 else 0))
         while wanted > 0 and size + 5 <= len(held):
             carried = as_int(held[size + 3]) << 8 | held[size + 4]
             size, wanted = size + 5 + carried, wanted - carried
         return HELLO, (_UNKNOWN_SIZE if wanted > 0 else size)
-    if kind == REQUEST:
+    if kind == REQUEST or kind == RESPONSE:
         for at in range(searched if searched > 8 else 8, len(held)):
             if held[at] == 10 and held[at - 2 if held[at - 1] == 13 else at - 1] == 10:
-                return REQUEST, at + 1
-        return REQUEST, _UNKNOWN_SIZE
+                return kind, at + 1
+        return kind, _UNKNOWN_SIZE
     return NOTHING, 0
 
 
 @checked_step
-def _give(body: np.ndarray, kind: int, partial: bool, packet: Record, out: Record) -> None:
+def _give(body: np.ndarray, kind: int, partial: bool, packet: Record, out: Record) -> Record:
     ledger, messages, data = out
     message = messages[ledger.messages]
     message.packet, message.kind, message.partial = packet, kind, partial
     message.start, message.length = ledger.bytes, _copy(body, data[ledger.bytes :])
+    message.turn, message.exchange = ledger.turns, 0
+    ledger.turns += 1
     ledger.messages += 1
     ledger.bytes += message.length
-
-
-@checked_step
-def _conclude(stream: Record, held: np.ndarray, partial: bool, packet: Record, out: Record) -> None:
-    """Give the stream's message, whole or not, and clear the stream for the next."""
-    kind = as_int(stream.kind)
-    if kind != NOTHING:
-        out[0].unfinished -= 1
-        if not (kind == HELLO and stream.greeted):
-            _give(held[2 if kind == DNS else 0 :], kind, partial, packet, out)
-    stream.greeted |= kind == HELLO
-    stream.lost = kind == NOTHING or kind == HELLO or partial
-    stream.have = stream.ahead_from = stream.ahead_to = stream.kind = 0
+    return message
 
 
 @checked_step
 def _offset(packet: Record, stream: Record) -> int:
     return ((as_int(packet.offset) - stream.start + (1 << 31)) & 0xFFFFFFFF) - (1 << 31)
+
+
+@checked_step
+def _exchange(stream: Record, packet: Record) -> int:
+    """A response begins where its request's acknowledgement points, so a loss shifts no pairs."""
+    if stream.kind == REQUEST:
+        # Which of the responses to come belongs to a pipelined request is not known.
+        pipelined = stream.asked and stream.answer_at == packet.ack
+        stream.answer_at = packet.ack
+        return _UNPAIRED if pipelined else as_int(packet.ack)
+    if stream.kind != RESPONSE:
+        return 0
+    if not stream.interim:
+        stream.answer_at = as_int(packet.seq) - _offset(packet, stream)
+    return as_int(stream.answer_at)
+
+
+@checked_step
+def _conclude(stream: Record, held: np.ndarray, partial: bool, packet: Record, out: Record) -> None:
+    """Give the stream's message, whole or not, and clear the stream for the next."""
+    kind, exchange = as_int(stream.kind), _exchange(stream, packet)
+    hello = kind == HELLO or kind == SERVER_HELLO
+    # A status of 1xx announces the real one, except for 101.
+    stream.interim = kind == RESPONSE and len(held) > 11 and held[9] == 49 and held[11] != 49
+    out[0].unfinished -= NOTHING < kind < SERVER_HELLO
+    if kind != NOTHING and not (hello and stream.greeted) and not stream.interim:
+        _give(held[2 if kind == DNS else 0 :], kind, partial, packet, out).exchange = exchange
+    stream.greeted |= hello
+    stream.asked |= kind == HELLO or kind == REQUEST
+    stream.before_body = kind == RESPONSE and not stream.interim and not partial
+    stream.lost = kind == NOTHING or hello or partial or stream.before_body
+    stream.have = stream.ahead_from = stream.ahead_to = stream.kind = 0
+
+
+@checked_step
+def _look_at_body(stream: Record, payload: np.ndarray, packet: Record, out: Record) -> None:
+    """Give a message if this segment begins a response's body, and that is a program."""
+    at = -_offset(packet, stream)
+    if not 0 <= at < len(payload):
+        return
+    stream.before_body, digits = False, at
+    while digits < len(payload) and digits < at + 8:
+        if not (48 <= payload[digits] <= 57 or 97 <= payload[digits] | 32 <= 102):
+            break
+        digits += 1
+    if at < digits < len(payload) and payload[digits] == 13:  # the size of the first chunk
+        at = digits + 2
+    magic = as_int(0)
+    for place in range(at, at + 4):
+        magic = magic << 8 | (payload[place] if place < len(payload) else 0)
+    if magic >> 16 == _MZ or magic == _ELF:
+        kind = as_int(ELF_PROGRAM if magic == _ELF else WINDOWS_PROGRAM)
+        _give(
+            payload[:0], kind, len(payload) < packet.size, packet, out
+        ).exchange = stream.answer_at
 
 
 @checked_step
@@ -166,8 +255,8 @@ def _take_segment(
         if not more and stream.ahead_from <= have < stream.ahead_to:
             have = as_int(stream.ahead_to)
         stream.have, stream.ack = have, packet.ack
-        kind, size = _measure(buffer[:have], dns, had)
-        out[0].unfinished += kind != NOTHING and stream.kind == NOTHING
+        kind, size = _measure(buffer[:have], dns, packet.reply, had)
+        out[0].unfinished += NOTHING < kind < SERVER_HELLO and stream.kind == NOTHING
         stream.kind = kind
         if size <= have:
             _conclude(stream, buffer[:size], size > have, packet, out)
@@ -207,12 +296,13 @@ def collect(
         if packet.protocol == UDP and (dns or port == _MDNS_PORT or port == _LLMNR_PORT):
             _give(payload, as_int(DNS), size < packet.size, packet, out)
             continue
-        if packet.reply and not dns:
-            continue
 
         stream = streams[2 * packet.slot + packet.reply]
         if packet.first_payload:
             streams[2 * packet.slot + packet.reply] = streams[0]
+        answers = packet.reply and packet.protocol == TCP and streams[2 * packet.slot].asked
+        if packet.reply and not dns and not answers:
+            continue
         if packet.protocol != TCP:
             initial = packet.head >> 24 & _INITIAL_BITS
             quic = packet.protocol == UDP and (initial == _INITIAL_1 or initial == _INITIAL_2)
@@ -220,15 +310,20 @@ def collect(
                 stream.initials += 1
                 _give(payload, as_int(QUIC_INITIAL), size < packet.size, packet, out)
             continue
-        kind = NOTHING if packet.reply or stream.kind == DNS else _kind_of(packet.head)
+        dns_only = packet.reply != answers or stream.kind == DNS
+        kind = NOTHING if dns_only else _kind_of(packet.head, answers)
         # A hello or a request is one on any port, 53 too.
-        dns = dns and kind == NOTHING and stream.kind <= DNS and not stream.greeted
+        dns = dns and kind == NOTHING and stream.kind <= DNS and not (stream.greeted or answers)
         begins = packet.head >> 48 & 0xFFFF == packet.size - 2 if dns else kind != NOTHING
         offset = _offset(packet, stream)
-        if (stream.lost and not begins) or -_RETRANSMITTED_BYTES < offset + packet.size <= 0:
+        if stream.before_body:
+            _look_at_body(stream, payload, packet, out)
+        if stream.lost and (not begins or (not dns and -_RETRANSMITTED_BYTES < offset < 0)):
+            continue
+        if -_RETRANSMITTED_BYTES < offset + packet.size <= 0:
             continue
         if stream.ticket and stream.ticket <= ledger.tickets - BUFFERS:
-            ledger.overrun += stream.kind != NOTHING and offset == stream.have
+            ledger.overrun += NOTHING < stream.kind < SERVER_HELLO and offset == stream.have
             stream.ticket = stream.have = stream.ahead_from = stream.ahead_to = stream.kind = 0
             stream.lost = True
         if stream.ticket == 0:
@@ -245,6 +340,8 @@ def collect(
             _conclude(stream, buffer[: stream.have], stream.have > 0, packet, out)
             stream.start, stream.lost = packet.offset, not begins
         _take_segment(stream, buffer, payload, dns, packet, out)
+        if stream.before_body:
+            _look_at_body(stream, payload, packet, out)
         if stream.have == 0 and stream.ahead_to == 0:
             ledger.tickets -= stream.ticket == ledger.tickets
             stream.ticket = 0

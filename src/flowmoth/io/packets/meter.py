@@ -147,7 +147,8 @@ class Meter:
                 yield self._take()
 
     def _take(self, now: float | None = None) -> Events:
-        events = self._names.take(max(self._clock, self._flows.clock) if now is None else now)
+        now = max(self._clock, self._flows.clock) if now is None else now
+        events = self._names.take(now, [_ended_uids(piece[0]) for piece in self._finished])
         if not self._finished:
             return replace(events, clock=self._clock)
         flows, keys = map(_joined, zip(*self._finished, strict=True))
@@ -157,6 +158,10 @@ class Meter:
             return Events(events.frames, self._clock, conn=rows)
         ended, going_on = rows.filter(~still_open), rows.filter(still_open)
         return Events(events.frames, self._clock, conn=ended, open_conn=going_on)
+
+
+def _ended_uids(flows: np.ndarray) -> np.ndarray:
+    return flows["uid"][~flows["still_open"]]
 
 
 def _joined(pieces: tuple[np.ndarray, ...]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The dns, ssl and http records of a capture."""
+"""The dns, ssl, x509 and http records of a capture."""
 
 from collections import Counter
 from functools import cached_property
@@ -10,12 +10,13 @@ import polars as pl
 from flowmoth.core.events import Events
 from flowmoth.core.memory import untouched_zeros
 from flowmoth.core.tally import Tally
-from flowmoth.io.packets import dns, messages, web
+from flowmoth.io.packets import dns, messages
 from flowmoth.io.packets.batch import PacketBatch
 from flowmoth.io.packets.compiling import ReaderOnDemand
 from flowmoth.io.packets.decode import MAPPED_IPV4
 from flowmoth.io.packets.lookups import Lookups, code_names, type_names
-from flowmoth.io.packets.records import id_columns
+from flowmoth.io.packets.message_rows import record_starts, text_fields
+from flowmoth.io.packets.web_records import WebRecords
 
 if TYPE_CHECKING:
     from flowmoth.io.packets.quic import QuicHellos
@@ -28,7 +29,8 @@ _KINDS = {
     messages.HELLO: "TLS hellos",
     messages.REQUEST: "HTTP requests",
 }
-_read_dns, _read_web = ReaderOnDemand(dns.read_dns), ReaderOnDemand(web.read_web)
+_NO_UIDS = np.empty(0, np.int64)
+_read_dns = ReaderOnDemand(dns.read_dns)
 
 
 class NameReader:
@@ -42,6 +44,7 @@ class NameReader:
         self._messages = untouched_zeros(_HELD_MESSAGES, messages.MESSAGE)
         self._bodies = untouched_zeros(_HELD_BYTES, np.uint8)
         self._lookups = Lookups(tally)
+        self._web = WebRecords(tally, self._count_unreadable)
         self._seen: Counter[int] = Counter()
         self._cut: Counter[int] = Counter()
         self._ready: list[Events] = []
@@ -55,11 +58,15 @@ class NameReader:
         data, packets = batch.data, batch.packets[stretch]
         state = self._streams, self._buffers, self._ledger, self._messages, self._bodies
         while len(packets := packets[messages.collect(data, packets, *state) :]):
-            self._ready.append(self._read(float(packets["clock"][0])))
+            self._ready.append(self._read(float(packets["clock"][0]), _NO_UIDS))
 
-    def take(self, now: float) -> Events:
-        """The records of all packets so far, bar queries that may yet be answered."""
-        ready, self._ready = [*self._ready, self._read(now)], []
+    def take(self, now: float, ended: list[np.ndarray]) -> Events:
+        """The records of all packets so far, bar those that may yet be answered.
+
+        `ended` has the uids of the connections that leave with them, whose records wait no longer.
+        """
+        last = self._read(now, np.concatenate([_NO_UIDS, *ended]))
+        ready, self._ready = [*self._ready, last], []
         return Events.concat(ready)
 
     def finish(self) -> None:
@@ -67,16 +74,15 @@ class NameReader:
         self._tally.add("skipped", "DNS, TLS and HTTP messages that never became whole", unfinished)
         self._tell_of_losses(least=1)
 
-    def _read(self, now: float) -> Events:
+    def _read(self, now: float, ended: np.ndarray) -> Events:
         held = self._messages[: self._ledger["messages"][0]]
         bodies = self._with_quic_hellos(held, self._bodies[: self._ledger["bytes"][0]])
         self._ledger["messages"] = self._ledger["bytes"] = 0
         is_dns = held["kind"] == messages.DNS
-        is_web = (held["kind"] == messages.HELLO) | (held["kind"] == messages.REQUEST)
         lookups = self._dns_messages(held.compress(is_dns), bodies) if is_dns.any() else None
-        of_the_web = self._web_records(held.compress(is_web), bodies) if is_web.any() else {}
+        self._web.add(held, bodies)
         self._tell_of_losses(least=_ENOUGH_TO_JUDGE)
-        return Events(of_the_web, dns=self._lookups.join(lookups, now))
+        return Events(self._web.take(now, ended), dns=self._lookups.join(lookups, now))
 
     @cached_property
     def _quic(self) -> "QuicHellos":
@@ -101,12 +107,13 @@ class NameReader:
         text = np.empty(
             dns.TEXT_A_BYTE * held["length"].sum() + dns.TEXT_A_MESSAGE * len(held), "u1"
         )
-        query, answers = _fields(text[: _read_dns(bodies, held, headers, text)], 2)
+        size = _read_dns(bodies, held, headers, text)
+        query, answers = text_fields(text[:size], ("query", "answers"))
         readable, response = headers["readable"].copy(), headers["response"].copy()
         self._count_unreadable(held, readable)
         mended = int(np.count_nonzero(readable & ~headers["sound"] & ~held["partial"]))
         self._tally.add("repaired", "DNS responses read as far as a malformed answer", mended)
-        rows = _records(held).with_columns(
+        rows = record_starts(held).with_columns(
             query=query,
             qtype_name=type_names(np.where(response, -1, headers["qtype"])),
             rcode_name=pl.when(pl.Series(response)).then(code_names(headers["rcode"].copy())),
@@ -117,19 +124,6 @@ class NameReader:
             key=packets["uid"] ^ headers["id"],
         )
         return rows.filter(readable)
-
-    def _web_records(self, held: np.ndarray, bodies: np.ndarray) -> dict[str, pl.DataFrame]:
-        readable, hello = np.zeros(len(held), bool), held["kind"] == messages.HELLO
-        text = np.empty(web.TEXT_A_BYTE * held["length"].sum() + web.FIELDS * len(held), np.uint8)
-        size = _read_web(bodies, held, readable, text)
-        first, uri, host, agent = _fields(text[:size], web.FIELDS)
-        self._count_unreadable(held, readable)
-        rows = _records(held)
-        requests = rows.with_columns(method=first, host=host, uri=uri, user_agent=agent)
-        return {
-            "ssl": rows.with_columns(server_name=first).filter(readable & hello),
-            "http": requests.filter(readable & ~hello),
-        }
 
     def _count_unreadable(self, held: np.ndarray, readable: np.ndarray) -> None:
         for kind, name in _KINDS.items():
@@ -154,20 +148,6 @@ class NameReader:
             )
 
 
-def _records(held: np.ndarray) -> pl.DataFrame:
-    packets = held["packet"]
-    ids = id_columns(packets["uid"], packets, packets["reply"])
-    return pl.DataFrame({"ts": packets["time"].copy(), **ids})
-
-
 def _to_multicast(packets: np.ndarray) -> np.ndarray:
     high, low = packets["target_high"], packets["target_low"]
     return (high >> 56 == -1) | ((high == 0) & (low >> 28 == MAPPED_IPV4 >> 28 | 0xE))
-
-
-def _fields(text: np.ndarray, count: int) -> list[pl.Series]:
-    """The columns of lines with `count` fields between tabs. An empty field is null."""
-    schema = {str(column): pl.String for column in range(count)}
-    return pl.read_csv(
-        text.tobytes(), has_header=False, separator="\t", quote_char=None, schema=schema
-    ).get_columns()

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -18,6 +19,7 @@ _VERSIONS = {  # the salt, and how labels begin
 }
 _PADDING, _PING, _ACK, _ACK_WITH_ECN, _CRYPTO = 0, 1, 2, 3, 6
 _SAMPLE_BYTES = 16
+_MOST_COALESCED = 16
 
 
 @dataclass(slots=True)
@@ -26,6 +28,18 @@ class _Hello:
     present: int = 0
     """One bit for each byte that has come. Browsers shuffle the pieces."""
     given: bool = False
+    keyed_by: bytes | None = None
+    """The connection id that the keys came from. Later packets name the server's own."""
+
+    def read(self, packet: bytes, number_at: int) -> None:
+        named = packet[6 : 6 + packet[5]]
+        # After a Retry, the keys come from the new id (RFC 9001, 5.2).
+        for keyed_by in dict.fromkeys((named if self.keyed_by is None else self.keyed_by, named)):
+            with suppress(InvalidTag):
+                frames, self.keyed_by = _decrypted(packet, number_at, keyed_by), keyed_by
+                for offset, piece in _crypto_frames(frames):
+                    self.add(offset, piece)
+                return
 
     def add(self, offset: int, piece: bytes) -> None:
         if piece := piece[: max(MESSAGE_BYTES - offset, 0)]:
@@ -45,16 +59,15 @@ class QuicHellos:
         self._hellos: OrderedDict[int, _Hello] = OrderedDict()
 
     def add(self, uid: int, datagram: bytes) -> bytes | None:
-        """The connection's hello as a TLS record, if this Initial packet completes it."""
+        """The connection's hello as a TLS record, if this datagram completes it."""
         hello = self._hellos.setdefault(uid, _Hello())
         if len(self._hellos) > BUFFERS:
             self._hellos.popitem(last=False)
         if hello.given:
             return None
-        # Later packets name another connection id than the keys came from, and hold no hello.
-        with suppress(IndexError, InvalidTag):
-            for offset, piece in _crypto_frames(_decrypted(datagram)):
-                hello.add(offset, piece)
+        with suppress(IndexError):
+            for packet, number_at in islice(_initials(datagram), _MOST_COALESCED):
+                hello.read(packet, number_at)
         if (body := hello.whole()) is None:
             return None
         self._hellos[uid] = _Hello(given=True)
@@ -73,12 +86,20 @@ def _expanded(secret: bytes, label: bytes, size: int) -> bytes:
     return hmac.digest(secret, context, "sha256")[:size]
 
 
-def _decrypted(packet: bytes) -> bytes:
+def _initials(datagram: bytes) -> Iterator[tuple[bytes, int]]:
+    """The Initial packets with which it begins, and where the number of each stands."""
+    kind = datagram[0] & 0xB0, datagram[1:5]
+    while datagram and (datagram[0] & 0xB0, datagram[1:5]) == kind:
+        at = 6 + datagram[5]
+        token, at = _number(datagram, at + 1 + datagram[at])
+        size, at = _number(datagram, at + token)
+        yield datagram[: at + size], at
+        datagram = datagram[at + size :]
+
+
+def _decrypted(packet: bytes, at: int, keyed_by: bytes) -> bytes:
     salt, prefix = _VERSIONS[int.from_bytes(packet[1:5])]
-    at = 6 + packet[5]
-    secret = _expanded(hmac.digest(salt, packet[6:at], "sha256"), b"client in", 32)
-    token, at = _number(packet, at + 1 + packet[at])
-    size, at = _number(packet, at + token)
+    secret = _expanded(hmac.digest(salt, keyed_by, "sha256"), b"client in", 32)
     sample = packet[at + 4 : at + 4 + _SAMPLE_BYTES]
     masker = Cipher(algorithms.AES(_expanded(secret, prefix + b" hp", 16)), modes.ECB())
     mask = masker.encryptor().update(sample)
@@ -88,7 +109,7 @@ def _decrypted(packet: bytes) -> bytes:
     nonce = int.from_bytes(_expanded(secret, prefix + b" iv", 12)) ^ int.from_bytes(number)
     header = bytes([first]) + packet[1:at] + number
     cipher = AESGCM(_expanded(secret, prefix + b" key", 16))
-    return cipher.decrypt(nonce.to_bytes(12), packet[body_at : at + size], header)
+    return cipher.decrypt(nonce.to_bytes(12), packet[body_at:], header)
 
 
 def _crypto_frames(frames: bytes) -> Iterator[tuple[int, bytes]]:

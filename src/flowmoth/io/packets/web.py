@@ -1,19 +1,34 @@
-"""Reading the server name in a TLS hello (RFC 8446, RFC 6066) and the head of an HTTP request."""
+"""Reading TLS hellos (RFC 8446, RFC 6066) and the heads of HTTP messages (RFC 9112).
+
+The steps share a file because the compile cache requires it.
+"""
 
 import numpy as np
 
-from flowmoth.io.packets.compiling import as_int, checked_loop, checked_step
-from flowmoth.io.packets.messages import HELLO
+from flowmoth.io.packets.compiling import Record, as_int, checked_loop, checked_step
+from flowmoth.io.packets.messages import HELLO, REQUEST, SERVER_HELLO
 
-FIELDS = 4
-"""Written for each message: a hello's server name, or a request's method, URI, host and agent."""
-TEXT_A_BYTE = 4
+FOUND = np.dtype(
+    [
+        ("chain_from", "i4"),  # where in a server's message its certificates lie
+        ("chain_to", "i4"),
+        ("readable", "?"),  # of a client's message
+    ],
+    align=True,
+)
+TEXT_A_BYTE, TEXT_A_MESSAGE = 4, 32
 
-_TAB, _NEWLINE, _SPACE = as_int([*b"\t\n "])
+_TAB, _NEWLINE, _SPACE, _COMMA = as_int([*b"\t\n ,"])
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8).copy()
-_WORDS = np.frombuffer(b"host:\0user-agent:\0 http/\0", np.uint8).copy()
-_HOST, _USER_AGENT, _VERSION = as_int([0, 6, 18])
+_TEXT = (
+    b"host:\0user-agent:\0referer:\0content-length:\0transfer-encoding:\0content-type:\0 http/\0"
+)
+_WORDS = np.frombuffer(_TEXT, np.uint8).copy()
+_REQUEST_HEADERS = as_int([0, *np.flatnonzero(_WORDS == 0)[:4] + 1])
+_CONTENT_TYPE, _VERSION = as_int([_TEXT.index(b"content-type"), _TEXT.index(b" http/")])
 _VERSION_BYTES = len(" HTTP/1.1")
+_SERVER_NAME, _ALGORITHMS, _PROTOCOLS, _VERSIONS = as_int([0, 13, 16, 43])
+_CERTIFICATE = 11
 
 
 @checked_step
@@ -51,20 +66,80 @@ def _without_record_headers(message: np.ndarray) -> int:
 
 
 @checked_step
-def _server_name(hello: np.ndarray) -> tuple[bool, int, int]:
-    """Whether the hello could be read that far, and where the name lies. It may have none."""
-    size = 4 + _two(hello, as_int(2))
-    at = 39 + (_two(hello, as_int(37)) & 0xFF)  # past the version, random bytes and session id
-    at += 2 + _two(hello, at)  # cipher suites
-    at += 1 + (_two(hello, at) >> 8)  # compression methods
-    at += 2 if at < size else 0  # the length of the extensions
-    while at < size and at + 4 <= len(hello):
+def _put_number(text: np.ndarray, to: int, number: int) -> int:
+    """Four hexadecimal digits and a comma. GREASE (RFC 8701) means nothing and is left out."""
+    if number & 0x0F0F == 0x0A0A and number >> 8 == number & 0xFF:
+        return to
+    for digit in range(4):
+        text[to + digit] = _HEX[number >> 12 - 4 * digit & 15]
+    text[to + 4] = _COMMA
+    return to + 5
+
+
+@checked_step
+def _put_numbers(text: np.ndarray, to: int, pairs: np.ndarray) -> int:
+    for at in range(0, len(pairs) - 1, 2):
+        to = _put_number(text, to, _two(pairs, at))
+    text[to] = _TAB
+    return to + 1
+
+
+@checked_step
+def _extension(hello: np.ndarray, at: int, wanted: int) -> slice:
+    """Where the body of the first extension of this type from `at` on lies."""
+    while at + 4 <= len(hello):
         end = at + 4 + _two(hello, at + 2)
-        if _two(hello, at) == 0 and end > at + 4:
-            after = at + 9 + _two(hello, at + 7)
-            return after <= end and after <= len(hello), at + 9, after
+        if _two(hello, at) == wanted:
+            return slice(at + 4, end)
         at = end
-    return at == size, at, at
+    return slice(at, at)
+
+
+@checked_step
+def _put_hello(text: np.ndarray, to: int, hello: np.ndarray) -> tuple[bool, int]:
+    """The server's name and the offer. It is readable if it is whole, or as far as a name."""
+    size = 4 + _two(hello, as_int(2))
+    hello = hello[:size]
+    ciphers_at = 39 + (_two(hello, as_int(37)) & 0xFF)  # past version, random bytes and session id
+    ciphers_to = ciphers_at + 2 + _two(hello, ciphers_at)
+    first = ciphers_to + 1 + (_two(hello, ciphers_to) >> 8)  # past the compression methods
+    at = first = first + (2 if first < size else 0)  # past the length of the extensions
+    while at + 4 <= len(hello):
+        at += 4 + _two(hello, at + 2)
+    names = hello[_extension(hello, first, _SERVER_NAME)]
+    name_to = 5 + _two(names, as_int(3))
+    readable = name_to <= len(names) if len(names) else at == size
+    to = _put_field(text, to, names[5:name_to])
+    if not at == size == len(hello):  # half an offer would give a false fingerprint
+        hello = hello[:0]
+
+    versions = hello[_extension(hello, first, _VERSIONS)]
+    to = _put_numbers(text, to, versions[1:] if len(versions) > 2 else hello[4:6])
+    to = _put_numbers(text, to, hello[ciphers_at + 2 : ciphers_to])
+    at = first
+    while at + 4 <= len(hello):
+        to, at = _put_number(text, to, _two(hello, at)), at + 4 + _two(hello, at + 2)
+    to = _put_numbers(text, to, hello[:0])
+    protocols = hello[_extension(hello, first, _PROTOCOLS)]
+    if len(protocols) > 3 and 0 < protocols[2] < len(protocols) - 2:
+        to = _put_number(text, to, as_int(protocols[3]) << 8 | protocols[2 + protocols[2]])
+    to = _put_numbers(text, to, hello[:0])
+    return readable, _put_numbers(text, to, hello[_extension(hello, first, _ALGORITHMS)][2:])
+
+
+@checked_step
+def _put_server_hello(text: np.ndarray, to: int, flight: np.ndarray, found: Record) -> int:
+    """The version that it chose, and an empty field, so that no line is blank."""
+    size = 4 + _two(flight, as_int(2))
+    hello = flight[:size]
+    # Past the version, random bytes, session id, cipher, compression and the extensions' length.
+    chosen = hello[_extension(hello, 44 + (_two(hello, as_int(37)) & 0xFF), _VERSIONS)]
+    # TLS 1.3 poses as 1.2 outside of that extension, which may lie in what was not captured.
+    known = len(hello) == size or _two(hello, as_int(4)) != 0x0303
+    to = _put_numbers(text, to, chosen[:2] if len(chosen) or not known else hello[4:6])
+    if size < len(flight) and flight[size] == _CERTIFICATE:
+        found.chain_from, found.chain_to = 5 + size + 4, 5 + len(flight)
+    return _put_numbers(text, to, hello[:0])
 
 
 @checked_step
@@ -107,33 +182,36 @@ def _header(head: np.ndarray, word: int) -> tuple[int, int]:
 
 @checked_step
 def _put_request(text: np.ndarray, to: int, head: np.ndarray) -> tuple[bool, int]:
-    """RFC 9112. A line whose end was not captured is left out, as half a name would mislead."""
+    """A line whose end was not captured is left out, as half a name would mislead."""
     start = as_int(0)
     end, space = _find(head, start, _NEWLINE), _find(head, start, _SPACE)
     version_at = _trimmed(head, start, end)[1] - _VERSION_BYTES
     readable = end < len(head) and space < version_at and _after(head, version_at, _VERSION) > 0
-    method, uri = (start, space if readable else start), _trimmed(head, space, version_at)
-    host, agent = _header(head, _HOST), _header(head, _USER_AGENT)
-    for first, after in (method, uri, host, agent):
-        to = _put_field(text, to, head[first : after if after > first else first])
+    to = _put_field(text, to, head[start : space if readable else start])
+    first, after = _trimmed(head, space, version_at)
+    to = _put_field(text, to, head[first : after if after > first else first])
+    for word in _REQUEST_HEADERS:
+        first, after = _header(head, word)
+        to = _put_field(text, to, head[first:after])
     return readable, to
 
 
 @checked_loop
-def read_web(
-    bodies: np.ndarray, messages: np.ndarray, readable: np.ndarray, text: np.ndarray
-) -> int:
-    """Write a line of FIELDS for each MESSAGE, and say whether it was `readable`."""
+def read_web(bodies: np.ndarray, messages: np.ndarray, found: np.ndarray, text: np.ndarray) -> int:
+    """Write a line of fields for each MESSAGE, and note what else was FOUND in it."""
     to = as_int(0)
     for index in range(len(messages)):
         message = messages[index]
         body = bodies[message.start : message.start + message.length]
         if message.kind == HELLO:
             hello = body[5 : _without_record_headers(body)]
-            readable[index], first, after = _server_name(hello)
-            for field in range(FIELDS):
-                to = _put_field(text, to, hello[first : first if field else after])
+            found[index].readable, to = _put_hello(text, to, hello)
+        elif message.kind == SERVER_HELLO:
+            to = _put_server_hello(text, to, body[5 : _without_record_headers(body)], found[index])
+        elif message.kind == REQUEST:
+            found[index].readable, to = _put_request(text, to, body)
         else:
-            readable[index], to = _put_request(text, to, body)
+            first, after = _header(body, _CONTENT_TYPE)
+            to = _put_field(text, _put_field(text, to, body[9:12]), body[first:after])
         text[to - 1] = _NEWLINE
     return to

@@ -18,16 +18,18 @@ from flowmoth.io.logs.jsonlines import JsonParser, Shape
 from flowmoth.io.logs.parser import turned_round
 from flowmoth.logkinds.catalog import KINDS
 from flowmoth.logkinds.declaration import TYPES
+from flowmoth.logkinds.http import media_type
 
 if TYPE_CHECKING:
     from flowmoth.io.logs.json_scanner import Scanned
 
-_EVENT_TYPES = {log: kind.eve for log, kind in KINDS.items() if kind.eve}
+_EVENT_TYPES = {log: kind.eve.split("|") for log, kind in KINDS.items() if kind.eve}
 # What `convert` needs to put some events into Zeek's terms.
 _FURTHER_KEYS: dict[Log, tuple[str, ...]] = {
     "conn": ("flow/end", "flow/state", "tcp/tcp_flags_ts", "tcp/tcp_flags_tc"),
     "dns": eve_dns.KEYS,
-    "http": ("http/http_port",),
+    "http": ("http/http_port", "http/http_content_type"),
+    "ssl": ("quic/version",),
     "alert": ("direction", "flow/src_ip", "flow/pkts_toclient"),
 }
 _SERVICES = {
@@ -51,7 +53,7 @@ def _keys(log: Log, *types: str) -> list[str]:
 def _shape(log: Log) -> Shape:
     lists = dict.fromkeys(_keys(log, "list"), pl.List(pl.String))
     return Shape(
-        pattern=rf'"event_type"\s*:\s*"{_EVENT_TYPES[log]}"',
+        pattern=rf'"event_type"\s*:\s*"(?:{"|".join(_EVENT_TYPES[log])})"',
         keys=(*_keys(log, *TYPES), *_FURTHER_KEYS.get(log, ())),
         lists=eve_dns.LISTS if log == "dns" else lists,
     )
@@ -73,12 +75,14 @@ class EveParser(JsonParser):
         """DNS events have lists of objects, which need the general decoder."""
         kinds = scanned.text_of([("event_type",)]).fill_null("")
         found: dict[Log | None, np.ndarray] = {
-            log: (kinds == kind).to_numpy() for log, kind in _EVENT_TYPES.items() if log != "dns"
+            log: kinds.is_in(types).to_numpy() for log, types in _EVENT_TYPES.items()
         }
-        return found | {None: ~kinds.is_in(list(_EVENT_TYPES.values())).to_numpy()}
+        found[None] = ~np.any(list(found.values()), axis=0)
+        del found["dns"]
+        return found
 
     def see_other(self, line: str) -> None:
-        kind = _EVENT_TYPES.get(self.sought, "flow")
+        kind = _EVENT_TYPES.get(self.sought, ["flow"])[0]
         self.other_kind = (
             f"an EVE log without {kind} events: add `{kind}` to the types of eve-log in "
             "suricata.yaml"
@@ -96,6 +100,10 @@ class EveParser(JsonParser):
             cells = cells.without(cells.raw("src_ip").is_null(), "alerts about no IP packet")
         elif self.log == "dns":
             cells = eve_dns.in_one_version(cells)
+        elif self.log == "ssl":
+            is_quic = cells.raw("quic_version").is_not_null()
+            no_hello = is_quic & cells.raw("quic_sni", "quic_ja4").is_null()
+            cells = cells.without(no_hello, self.other_records)
         lists = (field_key(key.replace("/", "_")) for key in _keys(self.log, "list"))
         fields = mapped_fields(joined_lists(cells, *lists), self.log, eve=True)
         if self.log == "conn":
@@ -106,6 +114,9 @@ class EveParser(JsonParser):
         elif self.log == "http":
             port = cells.count("http_http_port", most=MAX_PORT).cast(pl.String)
             fields["host"] = (fields["host"] + ":" + port).fill_null(fields["host"])
+            fields["resp_mime_types"] = media_type(cells.raw("http_http_content_type"))
+        elif self.log == "ssl":
+            fields |= {name: _as_rfc_4514(fields[name]) for name in ("subject", "issuer")}
         elif self.log == "alert":
             fields = turned_round(pl.DataFrame(fields), _is_to_client(cells, fields)).to_dict()
         return self.records(cells, fields)
@@ -133,6 +144,13 @@ def _flows(cells: Cells, fields: dict[str, pl.Series]) -> dict[str, pl.Series]:
         pl.when(tracked).then(pl.col("orig_flags", "resp_flags")),
     )
     return in_zeek_terms(flows, ETHERNET_BYTES).to_dict()
+
+
+def _as_rfc_4514(names: pl.Series) -> pl.Series:
+    """Suricata writes `C=US, O=Example, Inc.` for `O=Example\\, Inc.,C=US`."""
+    marked = names.str.replace_all(r", ([A-Za-z]+|[\d.]+)=", "\0${1}=")
+    escaped = marked.str.replace_all(r'[,+"\\<>;]', r"\${0}")
+    return escaped.str.split("\0").list.reverse().list.join(",")
 
 
 def _is_to_client(cells: Cells, fields: dict[str, pl.Series]) -> pl.Series:

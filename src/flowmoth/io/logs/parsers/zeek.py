@@ -40,8 +40,6 @@ _NUMBERS = {"time": pl.Float64, "seconds": pl.Float64} | dict.fromkeys(
     ("port", "count", "small count"), pl.Int64
 )
 _PATH = r'"(?:_path|@stream)"\s*:\s*"([\w-]{1,60})"'
-_ENDS = ("orig_h", "orig_p", "resp_h", "resp_p")
-_OTHER_SPELLINGS = tuple(f"id{joint}{end}" for joint in "_/" for end in _ENDS)
 
 
 def _number_fields(log: Log) -> dict[str, Any]:
@@ -49,8 +47,13 @@ def _number_fields(log: Log) -> dict[str, Any]:
 
 
 def _shape(log: Log) -> Shape:
-    lists = dict.fromkeys(KINDS[log].names_of("list"), pl.List(pl.String))
-    return Shape(keys=(*field_names(log), *_OTHER_SPELLINGS), lists=lists)
+    lists = dict.fromkeys(_spellings(KINDS[log].names_of("list")), pl.List(pl.String))
+    return Shape(keys=_spellings(field_names(log)), lists=lists)
+
+
+def _spellings(names: Collection[str]) -> tuple[str, ...]:
+    """Shippers write `id.orig_h` as `id_orig_h`, or inside an object."""
+    return tuple(dict.fromkeys(name.replace(".", joint) for joint in "._/" for name in names))
 
 
 class ZeekTsvParser(DelimitedParser):
