@@ -24,6 +24,22 @@ PROXY = "10.0.0.3"
         ("a.b.shop-of-nobody.co.uk", "shop-of-nobody.co.uk", "unknown"),
         ("x.y.nobody9.duckdns.org", "nobody9.duckdns.org", "dynamic DNS"),
         ("d9nobody.cloudfront.net", "d9nobody.cloudfront.net", "shared hosting"),
+        ("a.45-77-1-9.nip.io", "45-77-1-9.nip.io", "dynamic DNS"),
+        ("a.45.77.1.9.nip.io", "45.77.1.9.nip.io", "dynamic DNS"),
+        ("a.b-443.euw.devtunnels.ms", "b-443.euw.devtunnels.ms", "dynamic DNS"),
+        ("nobody9.trycloudflare.com", "nobody9.trycloudflare.com", "dynamic DNS"),
+        ("bore.pub", "bore.pub", "dynamic DNS"),
+        ("vmi9.contaboserver.net", "vmi9.contaboserver.net", "shared hosting"),
+        ("nobody9.b-cdn.net", "nobody9.b-cdn.net", "shared hosting"),
+        ("a.eastus.cloudapp.azure.com", "a.eastus.cloudapp.azure.com", "shared hosting"),
+        ("a.storage.googleapis.com", "a.storage.googleapis.com", "shared hosting"),
+        ("a.s3.eu-west-2.amazonaws.com", "a.s3.eu-west-2.amazonaws.com", "shared hosting"),
+        ("spectrum.s3.amazonaws.com", "spectrum.s3.amazonaws.com", "shared hosting"),  # a top site
+        ("ec2-9.compute-1.amazonaws.com", "ec2-9.compute-1.amazonaws.com", "shared hosting"),
+        ("ssm.eu-west-2.amazonaws.com", "eu-west-2.amazonaws.com", "well known"),
+        ("a9.gr7.us-east-1.eks.amazonaws.com", "eks.amazonaws.com", "well known"),
+        ("nobody9-my.sharepoint.com", "nobody9-my.sharepoint.com", "well known"),
+        ("nobody9.apple.com.akadns.net", "com.akadns.net", "well known"),
         ("google.com.evil.example", "evil.example", "unknown"),
         ("a.b.c.d.e.f.g.h.i.j.nobody9.tk", "nobody9.tk", "unknown"),
         ("printer.lan", "printer.lan", "local"),
@@ -154,6 +170,72 @@ def test_a_quiet_servers_only_name_must_agree_with_dns_too(name):
     asked = lookups([0], "ntp.ubuntu.com", answers="192.0.2.1")
     (found,) = incidents(asked, connections(times), records("ssl", times, server_name=name))
     assert any("a false name" in reason.text for reason in found.reasons)
+
+
+def visits(times, name, target, *, looked_up=True):
+    asked = [lookups(np.asarray(times) - 0.1, name, answers=target)] if looked_up else []
+    return [
+        *asked,
+        connections(times, DESK, target),
+        records("ssl", times, DESK, target, server_name=name),
+    ]
+
+
+def browsing(begin, end, **how):
+    times = np.sort(np.random.default_rng(1).uniform(begin, end, (12, 8)))
+    return [
+        step
+        for site, when in enumerate(times)
+        for step in visits(when, f"site{site}.example", f"192.0.2.{site + 10}", **how)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "peers"),
+    [
+        ("203-0-113-9.nip.io", ["203-0-113-9.nip.io"]),
+        ("vps-203-0-113-9.zeek.org", ["vps-203-0-113-9.zeek.org"]),
+        ("vps-203-0-113-8.zeek.org", []),
+        ("ssm.eu-central-1.amazonaws.com", []),
+    ],
+)
+def test_a_customer_does_not_inherit_its_providers_standing(name, peers):
+    assert [one.peer for one in incidents(*visits(timer(60, 100, 0.2), name, OUTSIDER))] == peers
+
+
+def test_a_name_is_not_false_while_look_ups_are_out_of_sight():
+    times = timer(60, 170)
+    tab = visits(times, "www.microsoft.com", OUTSIDER, looked_up=False)
+    system = lookups([0], "ntp.ubuntu.com", answers="192.0.2.1")
+    encrypted = np.sort(np.random.default_rng(0).uniform(0, times[-1], 20))
+
+    def resolver(address):
+        return visits(encrypted, "dns.google", address, looked_up=False)
+
+    assert incidents(*tab, lookups([0, 4000], "wpad.corp.example", rcode_name="NXDOMAIN")) == []
+    assert incidents(*tab, system, *resolver("8.8.8.8")) == []
+    assert incidents(*tab, system, *browsing(0, times[-1], looked_up=False)) == []
+    posing = incidents(*tab, system, *resolver(OUTSIDER))
+    assert [one.peer for one in posing] == [OUTSIDER]
+
+
+@pytest.mark.parametrize(("begin", "looked_up"), [(0, True), (7200, True), (7200, False)])
+def test_browsing_does_not_make_a_false_name_true(begin, looked_up):
+    implant = visits(timer(60, 200, 0.2), "www.microsoft.com", OUTSIDER, looked_up=False)
+    implant.append(lookups([0], "ntp.ubuntu.com", answers="192.0.2.1"))
+    (alone,) = incidents(*implant)
+    (amid,) = incidents(*implant, *browsing(begin, 14000, looked_up=looked_up))
+    assert (amid.id, amid.connections) == (alone.id, 200)
+
+
+def test_a_stranger_is_not_the_sites_proxy():
+    times = timer(60, 100, 0.2)
+    calls = connections(times, port=80), records("http", times, port=80, uri="http://bing.com/a")
+    assert [one.peer for one in incidents(*calls)] == [OUTSIDER]
+    assert incidents(*calls, lookups([0], "bing.com", answers=OUTSIDER)) == []
+    rented = lookups([0], "proxy.ours.example", answers=OUTSIDER)
+    assert [one.peer for one in incidents(*calls, rented)] == ["ours.example"]
+    assert incidents(*calls, rented, domain="ours.example") == []
 
 
 def test_changing_names_at_one_address_are_one_channel():

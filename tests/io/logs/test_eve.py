@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+import flowmoth
 from flowmoth.core.schema import ReadOptions
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError
@@ -143,3 +146,12 @@ def test_other_events_in_zeeks_terms(parse, log, values):
 def test_an_alert_on_a_reply_has_the_ends_of_its_connection(parse, ports, fields):
     alert = eve_event("alert", backwards=True, ports=ports, alert=SIGNATURE, **fields)
     assert parse(json_lines([alert]), "alert").row(0)[2:6] == (*ASKER[2:5], ports[1])
+
+
+def test_ipv6_answers_are_short_as_the_addresses_of_flows_are(tmp_path):
+    answers = [{"rdata": "cdn.example"}, {"rdata": "2001:0db8:0000:0000:0000:0000:0000:0007"}]
+    dns = {"version": 2, "type": "answer", "rrname": "a.example", "rrtype": "AAAA"}
+    event = flow_event() | {"event_type": "dns", "dns": dns | {"answers": answers}}
+    (path := tmp_path / "eve.json").write_text(json.dumps(event) + "\n")
+    flowmoth.extract(path, output := tmp_path / "dns.csv", log="dns")
+    assert '"cdn.example,2001:db8::7"' in output.read_text()

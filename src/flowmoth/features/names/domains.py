@@ -1,8 +1,8 @@
 """The registered domain of a name, and how well known it is."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection
 from functools import cache, lru_cache
-from itertools import pairwise
 from typing import Any
 
 import polars as pl
@@ -13,9 +13,11 @@ WELL_KNOWN, SHARED, UNKNOWN, LOCAL = "well known", "shared hosting", "unknown", 
 """Reputations of a name. A local one has no public suffix, or is a reverse look-up."""
 
 DYNAMIC = "dynamic DNS"
-"""Shared, and meant for homes and hobbies: no vendor serves its product from there."""
+"""Shared, and meant for homes, hobbies and tests, as wildcard DNS and tunnel services are too: no
+vendor serves its product from there."""
 
 _DOMAIN_SCHEMA = {"domain": pl.String, "reputation": pl.String}
+_DOTTED_ADDRESS = re.compile(r"(?:^|[.-])((?:\d{1,3}\.){4})$")
 _REVERSE = (".in-addr.arpa", ".ip6.arpa")
 # No registry has these, but examples and exercises use them as if they were public.
 _RESERVED: tuple[str, ...] = ("example", "test", "invalid")
@@ -52,48 +54,56 @@ def under_any(names: pl.Series, domains: Collection[str] | pl.Series) -> pl.Seri
 
 
 def _describe(name: str) -> tuple[str, str]:
-    domain, reputation = _describe_suffix(name) if name.count(".") < 5 else _describe_long(name)
-    # A host that everyone uses is well known also where its neighbours may be anyone's.
-    return domain, WELL_KNOWN if name in known.well_known_hosts() else reputation
-
-
-def _describe_long(name: str) -> tuple[str, str]:
-    """No public suffix has over six labels, and the cache then serves most of a tunnel's names."""
-    return _describe_suffix(".".join(name.split(".")[-7:]))
+    # No customer's name has over eight labels.
+    return _describe_suffix(name if name.count(".") < 8 else ".".join(name.split(".")[-8:]))
 
 
 @lru_cache(1 << 18)
 def _describe_suffix(name: str) -> tuple[str, str]:
     if name.endswith(_REVERSE):
         return ".".join(name.split(".")[-2:]), LOCAL
-    domain, shared = _registered(name)
-    if domain is None:
+    registered = _suffix_lists()[1].privatesuffix(name)
+    if registered is None:
         last_two = ".".join(name.split(".")[-2:])
         return last_two, UNKNOWN if name.rpartition(".")[2] in _RESERVED and "." in name else LOCAL
-    if shared:
-        is_dynamic = domain.partition(".")[2] in known.dynamic_suffixes()
-        return domain, DYNAMIC if is_dynamic else SHARED
-    is_known = domain in known.well_known_domains() or domain in _domains_of_well_known_hosts()
-    return domain, WELL_KNOWN if is_known else LOCAL if domain.endswith(".arpa") else UNKNOWN
+    customer, reputation = _customer(name, registered)
+    if reputation != DYNAMIC and known.providers_own().fullmatch(name):
+        return customer, WELL_KNOWN
+    if reputation:
+        # Top-site lists hold customers' names too, so only a vendor's own word counts here.
+        is_vendors = customer in known.vendor_names() and customer not in known.shared_suffixes()
+        return customer, WELL_KNOWN if is_vendors and customer != registered else reputation
+    if registered in known.well_known_domains() or registered in _domains_of_well_known_hosts():
+        return registered, WELL_KNOWN
+    return registered, LOCAL if registered.endswith(".arpa") else UNKNOWN
 
 
-def _registered(name: str) -> tuple[str | None, bool]:
-    """The part of a name that one party controls, and whether a host of others gave it out."""
-    whole, registries = _suffix_lists()
-    registered = registries.privatesuffix(name)
-    if registered is None:
-        return None, False
-    domain = whole.privatesuffix(name) or name
-    for customer, suffix in pairwise(_suffixes(name, registered)):
-        if suffix in known.shared_suffixes():
-            return max(customer, domain, key=len), True
-    return domain, domain != registered
+def _customer(name: str, registered: str) -> tuple[str, str | None]:
+    """The part of a name that one party controls, and what kind of provider gave it out, if any."""
+    public = _suffix_lists()[0].privatesuffix(name) or name
+    labels, patterns = name.split("."), _patterns().get(registered, ())
+    for start in range(1, len(labels) - registered.count(".")):
+        suffix = ".".join(labels[start:])
+        listed = next((one for one, fits in patterns if fits.fullmatch(suffix)), suffix)
+        if listed in known.shared_suffixes():
+            address = _DOTTED_ADDRESS.search(name.removesuffix(suffix))
+            customer = address[1] + suffix if address else f"{labels[start - 1]}.{suffix}"
+            kind = DYNAMIC if listed in known.dynamic_suffixes() else SHARED
+            return max(customer, public, key=len), kind
+    if name in known.providers()["dynamic"]:  # some tunnels differ only in their port
+        return name, DYNAMIC
+    return public, SHARED if public != registered else None
 
 
-def _suffixes(name: str, shortest: str) -> Iterator[str]:
-    while len(name) >= len(shortest):
-        yield name
-        name = name.partition(".")[2]
+@cache
+def _patterns() -> dict[str, list[tuple[str, re.Pattern[str]]]]:
+    """The providers' suffixes that have a *, by registered domain."""
+    patterns: dict[str, list[tuple[str, re.Pattern[str]]]] = {}
+    for suffix in (*known.providers()["dynamic"], *known.providers()["shared"]):
+        if "*" in suffix:
+            fits = re.compile(re.escape(suffix).replace(r"\*", "[^.]+"))
+            patterns.setdefault(".".join(suffix.split(".")[-2:]), []).append((suffix, fits))
+    return patterns
 
 
 @cache

@@ -1,6 +1,8 @@
-"""Well-known destinations, from the MISP warning lists that are installed with flowmoth."""
+"""Well-known destinations, from the installed MISP warning lists and `providers.toml`."""
 
 import json
+import re
+import tomllib
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,9 +22,25 @@ def warning_list(*names: str) -> list[str]:
 
 
 @cache
+def providers() -> dict[str, list[str]]:
+    return tomllib.loads(Path(__file__).with_name("providers.toml").read_text("utf-8"))
+
+
+@cache
 def well_known_domains() -> frozenset[str]:
-    lists = ("tranco10k", "microsoft", "microsoft-office365", "google")
+    return vendor_names() | set(warning_list("tranco10k"))
+
+
+@cache
+def vendor_names() -> frozenset[str]:
+    """The names that Microsoft and Google publish as theirs."""
+    lists = ("microsoft", "microsoft-office365", "google")
     return frozenset(entry.strip(".") for entry in warning_list(*lists))
+
+
+@cache
+def providers_own() -> re.Pattern[str]:
+    return re.compile("|".join(providers()["own"]))
 
 
 @cache
@@ -32,14 +50,15 @@ def well_known_hosts() -> frozenset[str]:
 
 @cache
 def shared_suffixes() -> frozenset[str]:
-    """Domains under which anyone can get a name."""
+    """Domains under which anyone can get a name. A * stands for any one label."""
     sites = (entry for entry in warning_list("lots-project") if entry.startswith("."))
-    return dynamic_suffixes() | {entry.strip(".") for entry in sites}
+    return dynamic_suffixes() | {entry.strip(".") for entry in sites} | set(providers()["shared"])
 
 
 @cache
 def dynamic_suffixes() -> frozenset[str]:
-    return frozenset(entry.strip(".") for entry in warning_list("dynamic-dns"))
+    listed = (*warning_list("dynamic-dns"), *providers()["dynamic"])
+    return frozenset(entry.strip(".") for entry in listed)
 
 
 def popular_among(domains: pl.Series) -> pl.Series:
@@ -56,6 +75,17 @@ def _top_million() -> pl.Series:
 def vendor_networks() -> Networks:
     """Ranges that hold only their owner's services. A cloud's range holds anyone's."""
     return Networks(warning_list("apple", "microsoft-office365-ip"))
+
+
+@cache
+def proxy_services() -> Networks:
+    return Networks(warning_list("zscaler"))
+
+
+@cache
+def cloudflare() -> Networks:
+    """Where browsers' DNS over HTTPS goes by default, at addresses that resolver lists lack."""
+    return Networks(warning_list("cloudflare"))
 
 
 @cache

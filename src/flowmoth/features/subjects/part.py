@@ -93,12 +93,16 @@ class Part:
 
     @own_property
     def hosts(self) -> pl.DataFrame:
-        """For each `source`: when it was `last_seen`, and `dns_since` when its look-ups are."""
+        """For each `source`: when it was `last_seen`, `dns_since` when its look-ups are seen, and
+        `names_since` when those of public names are.
+        """
         lookups = self.rollup("lookups")
         times = (rows.select("source", "last_start") for rows in (self.rollup("flows"), lookups))
         seen = pl.concat(times).group_by("source").agg(last_seen=pl.col("last_start").max())
         asking = lookups.filter(port=DNS_PORT).group_by("source").agg(dns_since=pl.min("start"))
-        return seen.join(asking, "source", "left")
+        public = self.lookups.filter(pl.col("reputation") != LOCAL, ~pl.col("nxdomain"))
+        naming = public.filter(port=DNS_PORT).group_by("source").agg(names_since=pl.min("start"))
+        return seen.join(asking, "source", "left").join(naming, "source", "left")
 
     def located(self, rows: pl.DataFrame) -> pl.DataFrame:
         """With `source_home`, `target_home`, `direction` and `same_network`, and the target's

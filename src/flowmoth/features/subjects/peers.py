@@ -6,7 +6,7 @@ from flowmoth.core.addresses import is_address
 from flowmoth.core.finding import direction_of
 from flowmoth.core.groups import hash_of, looked_up
 from flowmoth.features.names import known
-from flowmoth.features.names.answers import resolved_names
+from flowmoth.features.names.answers import PAIR, resolved_names
 from flowmoth.features.names.domains import (
     DYNAMIC,
     LOCAL,
@@ -14,7 +14,9 @@ from flowmoth.features.names.domains import (
     UNKNOWN,
     WELL_KNOWN,
     describe_names,
+    under_any,
 )
+from flowmoth.features.rollups.rollup import HOUR
 from flowmoth.features.subjects.census import Census
 from flowmoth.features.subjects.measure import Measure, category, count, either, share
 
@@ -40,7 +42,7 @@ PEER_MEASURES: tuple[Measure, ...] = (
 PROXY_PORTS = (1080, 3128, 3129, 8118)
 _ALSO_A_PROXY_PORT = 8080
 _CACHE_SECONDS = 1800
-_SOURCE = hash_of("source")
+_DNS_OVER_TLS_PORT = 853
 _REPUTATION, _CLAIMED = pl.col("reputation"), pl.col("claimed")
 
 
@@ -51,24 +53,29 @@ def with_peers(
     it has a name, and otherwise its address. Through a proxy, `direction` is that of the peer.
     """
     resolved = resolved_names(rows, answers, census.names)
-    given = rows["claimed"].drop_nulls().unique()
-    addresses = given.to_frame().filter(is_address(_CLAIMED))["claimed"].implode()
-    name = (
-        pl.when(_CLAIMED.is_null()).then(resolved).when(~_CLAIMED.is_in(addresses)).then(_CLAIMED)
-    )
-    rows = rows.with_columns(name=name)
-    rows = rows.hstack(looked_up(rows, describe_names(rows["name"], census.site.domains), "name"))
     ties = census.resolved.select(hash_of("target", "domain")).to_series()
+    agrees = hash_of("target", "domain").is_in(ties.implode())
+    rows = _with_names(rows, rows["claimed"], resolved, census).with_columns(agrees=agrees)
+    strangers = _asked_of_strangers(rows, resolved, census)
+    if strangers.any():
+        # Whatever the request says, all that is known is who received it.
+        claims = rows["claimed"].set(strangers & ~rows["agrees"], None)
+        rows = _with_names(rows.drop("name", "domain", "reputation"), claims, resolved, census)
+        rows = rows.with_columns(agrees=agrees, proxied=pl.col("proxied") & ~strangers)
+    rows = rows.hstack(looked_up(rows, hosts, "source")).with_columns(proxied=_through_proxy())
+    untied = pl.col("watched") & (pl.col("name") == _CLAIMED).fill_null(False) & ~pl.col("agrees")
     named = (
-        rows.hstack(looked_up(rows, hosts, "source"))
+        rows.with_columns(watched=_is_watched(rows, answers))
         .lazy()
-        .with_columns(agrees=hash_of("target", "domain").is_in(ties.implode()))
-        .with_columns(proxied=_through_proxy())
-        .with_columns(watched=_is_watched())
+        # One hour that shows a name to be false settles it, whatever the host does in others.
+        .with_columns(disputed=untied.any().over(hash_of("source", "target", "domain")))
+        .with_columns(rented=_spells_its_address())
         .with_columns(
-            disputed=pl.col("watched") & _CLAIMED.is_not_null() & ~pl.col("agrees"),
-            reputation=_reputation(),
-            target_home=pl.col("target_home") & ~pl.col("proxied"),
+            domain=pl.when("rented").then("name").otherwise("domain"),
+            reputation=pl.when("rented").then(pl.lit(SHARED)).otherwise(_REPUTATION),
+        )
+        .with_columns(
+            reputation=_reputation(), target_home=pl.col("target_home") & ~pl.col("proxied")
         )
         .with_columns(
             direction=direction_of(pl.col("source_home"), pl.col("target_home")),
@@ -79,7 +86,41 @@ def with_peers(
             .otherwise("target"),
         )
     )
-    return named.drop("agrees", "watched").collect(engine="in-memory")
+    return named.drop("agrees", "watched", "rented").collect(engine="in-memory")
+
+
+def _with_names(
+    rows: pl.DataFrame, claims: pl.Series, resolved: pl.Series, census: Census
+) -> pl.DataFrame:
+    """With the `name` that was claimed or else resolved, and its `domain` and `reputation`."""
+    addresses = claims.drop_nulls().unique().to_frame().filter(is_address(_CLAIMED))["claimed"]
+    is_name = ~claims.is_in(addresses.implode())
+    rows = rows.with_columns(
+        name=pl.when(claims.is_null()).then(resolved).when(is_name).then(claims)
+    )
+    return rows.hstack(looked_up(rows, describe_names(rows["name"], census.site.domains), "name"))
+
+
+def _asked_of_strangers(rows: pl.DataFrame, resolved: pl.Series, census: Census) -> pl.Series:
+    """Requests in a proxy's form to what is not the site's proxy. That one serves home hosts, and
+    is at home, has a well-known name or belongs to a proxy service.
+    """
+    asked = rows["proxied"].fill_null(False)
+    outside = asked & ~rows["target_home"]
+    if outside.any():
+        names = describe_names(resolved.filter(outside), census.site.domains)
+        trusted = resolved.is_in(names.filter(reputation=WELL_KNOWN)["name"].implode())
+        outside &= ~(trusted.fill_null(False) | known.proxy_services().holds_text(rows["target"]))
+    return outside | (asked & rows["target_home"] & ~rows["source_home"])
+
+
+def _spells_its_address() -> pl.Expr:
+    """Providers that no list has name their customers' servers so. Well-known services do it for
+    their own.
+    """
+    octets = r"(?:^|\D)(\d{1,3}(?:[.-]\d{1,3}){3})[.-]"
+    spelled = pl.when(_REPUTATION == UNKNOWN).then("name").str.extract(octets)
+    return spelled.str.replace_all("-", ".", literal=True).eq(pl.col("target")).fill_null(False)
 
 
 def _through_proxy() -> pl.Expr:
@@ -100,32 +141,54 @@ def _is_behind_a_proxy() -> pl.Expr:
     )
 
 
-def _is_watched() -> pl.Expr:
-    """The absence of a look-up counts only once caches have run out, and not for a host that
-    resolves most of its other names out of sight.
+def _is_watched(rows: pl.DataFrame, answers: pl.DataFrame) -> pl.Expr:
+    """Whether a look-up for the connection would have been seen. That takes caches that have run
+    out, and an hour in which the host used no encrypted DNS and did not find most of its other
+    named servers out of sight.
     """
-    claims = _CLAIMED.is_not_null() & ~pl.col("proxied") & ~pl.col("target_home")
-    domain = hash_of("source", "domain")
-    claimed, confirmed = (
-        (which & pl.when(which).then(domain).is_first_distinct()).sum().over(_SOURCE)
-        for which in (claims, claims & pl.col("agrees"))
+    source_hour = hash_of("source", "hour")
+    servers = (
+        rows.lazy()
+        .filter(_CLAIMED.is_not_null(), ~pl.col("proxied"), ~pl.col("target_home"))
+        .select(PAIR, key=source_hour)
+        .unique()
+        .group_by("key")
+        .agg(pl.len(), seen=pl.col("pair").is_in(answers.select(PAIR)["pair"].implode()).sum())
     )
-    long_enough = pl.col("last_seen") > pl.col("dns_since") + _CACHE_SECONDS
-    return long_enough.fill_null(False) & (4 * confirmed + 1 >= claimed) & ~pl.col("proxied")
+    unseen = servers.filter(4 * pl.col("seen") + 1 < pl.col("len")).collect()["key"]
+    hidden = source_hour.is_in(pl.concat([unseen, _hours_of_encrypted_dns(rows)]).implode())
+    latest = pl.col("last_start" if "last_start" in rows else "start")
+    long_enough = latest > pl.col("names_since") + _CACHE_SECONDS
+    return long_enough.fill_null(False) & ~hidden & ~pl.col("proxied")
+
+
+def _hours_of_encrypted_dns(rows: pl.DataFrame) -> pl.Series:
+    """Hashes of each source and hour in which its answers may have come encrypted."""
+    by_name = under_any(rows["name"], known.providers()["encrypted_dns"]).is_not_null()
+    uses = rows.filter(by_name | (rows["port"] == _DNS_OVER_TLS_PORT))
+    if not uses["agrees"].all():
+        # Anyone can claim such a name, or listen on that port.
+        is_resolver = known.public_resolvers().holds_text(uses["target"])
+        is_resolver |= known.cloudflare().holds_text(uses["target"])
+        uses = uses.filter(
+            is_resolver | (pl.col("agrees") & (pl.col("port") != _DNS_OVER_TLS_PORT))
+        )
+    last = pl.col("hour") + (pl.col("end") - pl.col("start") + HOUR) // HOUR
+    hours = uses.select("source", hour=pl.int_ranges("hour", last.cast(pl.Int64) + 1))
+    return hours.explode("hour", empty_as_null=False).select(hash_of("source", "hour")).to_series()
 
 
 def _reputation() -> pl.Expr:
-    watched = pl.col("watched")
     return (
         pl.when(_is_behind_a_proxy() & ~pl.col("proxied"))
         .then(pl.lit(UNNAMED))
         .when(pl.col("target_home") & ~pl.col("proxied"))
         .then(pl.lit(LOCAL))
-        .when((_REPUTATION == WELL_KNOWN) & watched & ~pl.col("agrees"))
+        .when((_REPUTATION == WELL_KNOWN) & pl.col("disputed") & ~pl.col("proxied"))
         .then(pl.lit(UNCONFIRMED))
         .when(_REPUTATION != LOCAL)
         .then(_REPUTATION)
-        .when(watched & (pl.col("start") > pl.col("dns_since") + _CACHE_SECONDS))
+        .when(pl.col("watched") & (pl.col("start") > pl.col("names_since") + _CACHE_SECONDS))
         .then(pl.lit(BARE))
         .otherwise(pl.lit(UNNAMED))
     )

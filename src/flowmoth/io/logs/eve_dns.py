@@ -4,9 +4,14 @@ Version 1 has an event for each record of an answer. Version 2 has one, which li
 under `answers` or by type under `grouped`. Version 3 lists the question too, under `queries`.
 """
 
+import re
+from functools import partial
+
 import polars as pl
 
 from flowmoth.core.events import LOG_SCHEMAS, Events, record_times
+from flowmoth.io.addresses import short_address
+from flowmoth.io.labels import map_distinct
 from flowmoth.io.logs.account import Account
 from flowmoth.io.logs.cells import Cells
 from flowmoth.io.logs.field_map import joined
@@ -23,6 +28,7 @@ LISTS = {
     "dns/answers": pl.List(pl.Struct({"rdata": pl.String})),
     **{f"dns/grouped/{kind}": pl.List(pl.String) for kind in _GROUPED_TYPES},
 }
+_FULL_IPV6 = re.compile(r"\b[0-9a-f]{4}(?::[0-9a-f]{4}){7}\b")
 _SERVER_PORTS = [53, 5353, 5355]
 _SCHEMA = LOG_SCHEMAS["dns"]
 _NONE = pl.DataFrame(schema=_SCHEMA)
@@ -38,7 +44,17 @@ def in_one_version(cells: Cells) -> Cells:
         dns_rrtype=pl.coalesce("dns_rrtype", question.field("rrtype")).replace("ANY", "*"),
         answers=joined(pl.coalesce(listed, pl.concat_list("dns_rdata", *grouped))),
     )
-    return Cells(frame, cells.account)
+    return Cells(frame.with_columns(_with_short_addresses(frame["answers"])), cells.account)
+
+
+def _with_short_addresses(answers: pl.Series) -> pl.Series:
+    """Suricata writes IPv6 answers in full, and they must equal the addresses of connections."""
+    in_full = answers.str.contains(_FULL_IPV6.pattern)
+    if not in_full.any():
+        return answers
+    shorten = partial(_FULL_IPV6.sub, lambda found: short_address(found[0]) or found[0])
+    short = map_distinct(answers.filter(in_full), shorten)
+    return answers.clone().scatter(in_full.arg_true(), short)
 
 
 def message_fields(cells: Cells) -> dict[str, pl.Series]:
