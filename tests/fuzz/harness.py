@@ -191,6 +191,32 @@ def _damaged_messages(_: bytes, rng: np.random.Generator) -> bytes:
     return traces.pcap(packets, snap=int(rng.choice([70, 120, 1 << 18, 1 << 18])))
 
 
+def _damaged_conversations(_: bytes, rng: np.random.Generator) -> bytes:
+    """Long connections and pings, with some packets unsound, repeated, late or cut short."""
+    pool = [packet for _, packet in traces.dialogue("S sa A A10 a20 A10 A3000 a5 FA fa")]
+    for protocol, request, reply, *hosts in (
+        (1, 8, 0, traces.CLIENT, traces.SERVER),
+        (58, 128, 129, traces.CLIENT6, traces.SERVER6),
+    ):
+        pool += traces.fragments(protocol, traces.icmp(request, payload=bytes(40)), 32, *hosts)
+        pool.append(traces.ip(protocol, traces.icmp(request, payload=b""), *hosts))
+        pool.append(traces.ip(protocol, traces.icmp(reply, payload=bytes(40)), *hosts[::-1]))
+    pool.append(traces.ip(17, traces.udp()))
+    times = rng.choice([0.01, 0.6, 1.5, -0.5, 30], 200).cumsum().tolist()
+    chosen = (pool[place] for place in rng.integers(len(pool), size=len(times)))
+    packets = (one if rng.random() < 0.8 else mutate(one, rng, most=2) or one for one in chosen)
+    return traces.pcap(zip(times, packets, strict=True), snap=int(rng.choice([50, 70, 1 << 18])))
+
+
+def _split_into_messages(data: bytes) -> int:
+    """However the bytes are cut, the messages are the same, and each has its connection."""
+    whole, _ = traces.meter_events(data)
+    pieces, _ = traces.meter_events(data, range(500, len(data), len(data) // 5))
+    assert whole.message.equals(pieces.message)
+    assert set(whole.message["uid"]) <= set(whole.conn["uid"])
+    return whole.message["uid"].n_unique()
+
+
 def _meter(data: bytes) -> int:
     """Straight into the meter, in two chunks, with a table small enough to fill."""
     try:
@@ -258,6 +284,7 @@ class Target(NamedTuple):
 TARGETS = {
     "packets": Target(lambda: _pcapng(_linked_packets()), _meter, _damaged_packets),
     "messages": Target(bytes, _meter_both_ways, _damaged_messages),
+    "conversations": Target(bytes, _split_into_messages, _damaged_conversations),
     "pcap": Target(lambda: _written(write_pcap)),
     "pcapng": Target(lambda: _pcapng(_linked_packets())),
     "zeek-tsv": Target(lambda: _written(write_zeek, labels=True)),

@@ -73,6 +73,8 @@ class Hourly:
     """Which records count, if not all."""
     added: Mapping[str, Any] = field(default_factory=dict)
     """The type of each column that the records are given before they are rolled up."""
+    only_details: bool = False
+    """Whether it only says more about connections, so that a count of the traffic leaves it out."""
 
 
 @dataclass(frozen=True, eq=False)

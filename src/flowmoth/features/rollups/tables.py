@@ -33,7 +33,11 @@ ALERTS = Rollup(
 """Connections that a model, or a detection on window features, flagged one by one."""
 
 ROLLUPS = {table.name: table for table in (*ROLLUP_OF_LOG.values(), ALERTS)}
-OF_TWO_HOSTS = [name for name, table in ROLLUPS.items() if "target" in table.schema]
+OF_TWO_HOSTS = [
+    name
+    for name, table in ROLLUPS.items()
+    if "target" in table.schema and not table.declared.only_details
+]
 
 Rollups = dict[str, pl.DataFrame]
 """Rows by the name of their rollup."""

@@ -15,7 +15,7 @@ from flowmoth.io.packets.fragments import Reassembler
 from flowmoth.io.packets.names import NameReader
 from flowmoth.io.packets.pcap import PcapWalker
 from flowmoth.io.packets.pcapng import PcapngWalker
-from flowmoth.io.packets.records import connection_records
+from flowmoth.io.packets.records import connection_records, message_records
 from flowmoth.io.packets.stamps import StampMender
 
 Tap = Callable[[PacketBatch, slice], None]
@@ -132,7 +132,8 @@ class Meter:
         self._tally.add("repaired", "packets with a stray or missing time", mended)
         if passed:
             packets, times = batch.packets[:passed], batch.times[:passed]
-            yield from self._gather(self._flows.add(packets, times, partial(self._tap, batch)))
+            examine = partial(self._tap, batch)
+            yield from self._gather(self._flows.add(packets, times, batch.data, examine))
             batch.drop(passed)
         now = self._flows.clock + (silence if silence and self.packets else 0.0)
         yield from self._gather(self._flows.expire(now))
@@ -143,12 +144,17 @@ class Meter:
             if len(piece[0]):
                 self._finished.append(piece)
                 self._waiting += len(piece[0])
-            if self._waiting >= _ROWS_A_FRAME or self._names.is_full:
+            messages = sum(len(own) for own, _ in self._flows.messages)
+            if max(self._waiting, messages) >= _ROWS_A_FRAME or self._names.is_full:
                 yield self._take()
 
     def _take(self, now: float | None = None) -> Events:
         now = max(self._clock, self._flows.clock) if now is None else now
         events = self._names.take(now, [_ended_uids(piece[0]) for piece in self._finished])
+        if self._flows.messages:
+            messages, keys = map(_joined, zip(*self._flows.messages, strict=True))
+            events = events.with_logs(message=message_records(messages, keys))
+            self._flows.messages.clear()
         if not self._finished:
             return replace(events, clock=self._clock)
         flows, keys = map(_joined, zip(*self._finished, strict=True))

@@ -1,4 +1,4 @@
-"""Finished flows as connection records."""
+"""Finished flows and their messages as records."""
 
 import socket
 from functools import cache
@@ -51,6 +51,19 @@ def connection_records(flows: np.ndarray, keys: np.ndarray) -> pl.DataFrame:
         (pl.col(name) if name in rows else pl.lit(None)).cast(kind).alias(name)
         for name, kind in CONNECTION_SCHEMA.items()
     )
+
+
+def message_records(messages: np.ndarray, keys: np.ndarray) -> pl.DataFrame:
+    """One row of the log `message` for each SENT_MESSAGE and the KEY of its slot."""
+    return pl.DataFrame(
+        {
+            "ts": messages["time"].copy(),
+            **id_columns(messages["uid"], keys, messages["backward"]),
+            "orig_bytes": messages["orig_bytes"].copy(),
+            "resp_bytes": messages["resp_bytes"].copy(),
+            "ping_carries_data": messages["carries_data"].copy(),
+        }
+    ).with_columns(pl.when(proto="icmp").then("ping_carries_data"))
 
 
 def id_columns(uids: np.ndarray, ends: np.ndarray, backward: np.ndarray) -> dict[str, pl.Series]:
