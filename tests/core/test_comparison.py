@@ -7,6 +7,7 @@ from sklearn import metrics
 from flowmoth.core.comparison import compare_detectors
 from flowmoth.core.curves import Curve
 from flowmoth.core.figures import WeightedFigures
+from flowmoth.core.intervals import bootstrap_p_value, middle
 
 
 def detectors(seed, *gaps, rows=400):
@@ -76,6 +77,14 @@ def test_families_add_up_to_the_detection_at_the_rate():
     (only,) = result.detectors
     detected = sum(only.families[name].value * rows for name, rows in result.family_rows.items())
     assert detected / result.attack_rows == pytest.approx(only.figures["detection_at_rate"].value)
+
+
+@pytest.mark.parametrize("groups", [None, 6, 40])
+def test_a_bootstrap_p_value_agrees_with_its_interval(groups):
+    noise = np.random.default_rng(0).normal(size=20_000)
+    reach = -middle(noise, 0, groups)[0]
+    assert reach == pytest.approx({None: 1.96, 6: 2.82, 40: 2.05}[groups], rel=0.04)
+    assert bootstrap_p_value(noise + reach, reach, groups) == pytest.approx(0.05, abs=0.003)
 
 
 def test_a_lead_that_comes_from_one_host_is_not_significant_by_host():

@@ -14,10 +14,11 @@ from flowmoth.core.figures import (
     Figures,
     WeightedFigures,
     bootstrap_weights,
+    fewest_groups,
     groups_of,
     shares_of,
 )
-from flowmoth.core.intervals import Interval, holm, middle
+from flowmoth.core.intervals import Interval, bootstrap_p_value, holm, middle
 from flowmoth.core.metrics import Evaluation, by_class, curve_of, share_estimate, share_estimates
 from flowmoth.core.schema import NORMAL
 
@@ -80,7 +81,7 @@ def compare_detectors(
     `score` and perhaps `alert` and `family`.
     """
     frames = [frame.hstack(truth) for frame in verdicts.values()]
-    groups = groups_of(truth)
+    groups, fewest = groups_of(truth), fewest_groups(truth)
     samples = [
         WeightedFigures(frame, false_alarm_rate).of(
             chain([np.ones(len(truth))], bootstrap_weights(groups))
@@ -94,7 +95,9 @@ def compare_detectors(
         by_chance = _swapped_differences(frames[0], frames[other], groups, false_alarm_rate)
         for name in figures[0].keys() & figures[other].keys():
             differences = samples[other][name] - samples[0][name]
-            figures[other][name] = _tested(figures[other][name], differences, by_chance[name])
+            figures[other][name] = _tested(
+                figures[other][name], differences, by_chance[name], fewest
+            )
     _adjust(figures[1:])
     attacks = truth.filter(IS_ATTACK)
     return Comparison(
@@ -113,8 +116,9 @@ def compare_detectors(
 
 def _estimates(frame: pl.DataFrame, samples: Figures, rate: float) -> dict[str, Figure]:
     """The first of the samples is the rows as they are."""
+    groups = fewest_groups(frame)
     found = {
-        name: (float(values[0]), middle(values[1:], float(values[0])))
+        name: (float(values[0]), middle(values[1:], float(values[0]), groups))
         for name, values in samples.items()
         if not np.isnan(values[0])
     }
@@ -173,7 +177,9 @@ def _swapped_differences(
     return {name: one[name] - another[name] for name in one}
 
 
-def _tested(figure: Figure, differences: np.ndarray, by_chance: np.ndarray) -> Figure:
+def _tested(
+    figure: Figure, differences: np.ndarray, by_chance: np.ndarray, groups: float | None
+) -> Figure:
     """The p-value is the larger of two, since each alone can be too small.
 
     The bootstrap's is too small when few rows or groups differ. That of the swaps is when the
@@ -183,12 +189,11 @@ def _tested(figure: Figure, differences: np.ndarray, by_chance: np.ndarray) -> F
     # An equal difference may be off in its last digits, and one that is undefined must not help.
     as_large = ~(np.abs(by_chance) < abs(observed) - 1e-12)
     by_swaps = (1 + as_large.sum()) / (1 + len(by_chance))
-    by_bootstrap = 2 * (1 + (drawn * np.sign(observed) <= 0).sum()) / (1 + len(drawn))
     return replace(
         figure,
         difference=observed,
-        difference_interval=middle(drawn, observed),
-        p_value=min(float(max(by_swaps, by_bootstrap)), 1.0),
+        difference_interval=middle(drawn, observed, groups),
+        p_value=max(float(by_swaps), bootstrap_p_value(drawn, observed, groups)),
     )
 
 

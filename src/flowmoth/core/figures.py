@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from flowmoth.core.curves import Curve
+from flowmoth.core.intervals import effective_groups
 from flowmoth.core.schema import NORMAL, UNKNOWN
 
 PARTIAL_AREA_UP_TO = 0.05
@@ -127,6 +128,14 @@ def groups_of(verdicts: pl.DataFrame) -> np.ndarray:
     if "group" not in verdicts:
         return np.arange(len(verdicts))
     return np.unique(verdicts["group"].to_numpy(), return_inverse=True)[1]
+
+
+def fewest_groups(verdicts: pl.DataFrame) -> float | None:
+    """The effective groups of the attacks or of the normal rows, whichever has fewer; 2 or more."""
+    if "group" not in verdicts:
+        return None
+    sides = (rows["group"].unique_counts().to_numpy() for _, rows in verdicts.group_by(IS_ATTACK))
+    return max(min(map(effective_groups, sides)), 2)
 
 
 def bootstrap_weights(groups: np.ndarray) -> Iterator[np.ndarray]:

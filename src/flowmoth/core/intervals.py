@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def share_interval(hits: np.ndarray, groups: np.ndarray | None = None) -> Interv
     count = len(sizes)
     if count == 1 or share in (0, 1):
         # Nothing shows how alike the rows of a group are, so each group counts as one row.
-        return wilson(share, sizes.sum() ** 2 / (sizes @ sizes))
+        return wilson(share, effective_groups(sizes))
     # The jackknife, since a few large groups make the plain estimate of the variance too low.
     without_each = (hits.sum() - np.bincount(numbers, hits)) / (len(hits) - sizes)
     variance = (count - 1) * without_each.var()
@@ -45,7 +46,7 @@ def share_interval(hits: np.ndarray, groups: np.ndarray | None = None) -> Interv
     return wilson(share, max(rows / _student_factor(count) ** 2, 1))
 
 
-def _student_factor(groups: int) -> float:
+def _student_factor(groups: float) -> float:
     """How much wider an interval must be because so few groups gave its variance."""
     from scipy.special import stdtrit
 
@@ -61,10 +62,31 @@ def resampled(counts: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).multinomial(counts.sum(), counts / counts.sum(), _RESAMPLES)
 
 
-def middle(samples: np.ndarray, value: float) -> Interval:
-    """The interval of a figure, from its value in each bootstrap sample that has one."""
-    low, high = np.nanquantile(np.append(samples, value), [0.025, 0.975]).tolist()
+def middle(samples: np.ndarray, value: float, groups: float | None = None) -> Interval:
+    """The interval of a figure, from its value in each bootstrap sample that has one.
+
+    Samples of few `groups` vary too little, so more of them is taken: Hesterberg's expansion.
+    """
+    tail = 0.025
+    if groups is not None:
+        tail = NormalDist().cdf(-_Z * _student_factor(groups) * math.sqrt(groups / (groups - 1)))
+    low, high = np.nanquantile(np.append(samples, value), [tail, 1 - tail]).tolist()
     return min(low, value), max(high, value)
+
+
+def bootstrap_p_value(differences: np.ndarray, observed: float, groups: float | None) -> float:
+    """It is below 0.05 where the `middle` of these bootstrap samples leaves out zero."""
+    from scipy.special import ndtri, stdtr
+
+    tail = (1 + (differences * np.sign(observed) <= 0).sum()) / (1 + len(differences))
+    if groups is not None:
+        tail = stdtr(groups - 1, ndtri(tail) * math.sqrt((groups - 1) / groups))
+    return min(2 * float(tail), 1.0)
+
+
+def effective_groups(sizes: np.ndarray) -> float:
+    """How many groups of one size would tell as much as these, by Kish's formula."""
+    return float(sizes.sum() ** 2 / np.square(sizes, dtype=float).sum())
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -18,6 +18,7 @@ from flowmoth.core.figures import (
     WeightedFigures,
     bootstrap_weights,
     distinct_verdicts,
+    fewest_groups,
     groups_of,
     verdict_figures,
 )
@@ -163,7 +164,7 @@ def _other_estimates(verdicts: pl.DataFrame) -> Mapping[str, tuple[float, Interv
     if "group" in verdicts:
         weighted = WeightedFigures(verdicts, PARTIAL_AREA_UP_TO)
         weights = chain([np.ones(len(verdicts))], bootstrap_weights(groups_of(verdicts)))
-        return _from_samples(weighted.of(weights))
+        return _from_samples(weighted.of(weights), fewest_groups(verdicts))
     # Independent rows have closed forms, or need only their counts drawn again.
     cells, places = distinct_verdicts(verdicts)
     counts = np.bincount(places)
@@ -176,10 +177,12 @@ def _other_estimates(verdicts: pl.DataFrame) -> Mapping[str, tuple[float, Interv
     return found
 
 
-def _from_samples(figures: Figures) -> dict[str, tuple[float, Interval | None]]:
+def _from_samples(
+    figures: Figures, groups: float | None = None
+) -> dict[str, tuple[float, Interval | None]]:
     """The first sample is the rows as they are."""
     return {
-        name: (float(values[0]), middle(values[1:], float(values[0])))
+        name: (float(values[0]), middle(values[1:], float(values[0]), groups))
         for name, values in figures.items()
         if name in _OTHER_FIGURES and not np.isnan(values[0])
     }
