@@ -42,7 +42,7 @@ _TOKENS = (
     b"9" * 25, b"0x", b"::", b"\\ud800", b"\x1b[2J", b"\n#fields\tts\n", b"\n#separator \n",
 )  # fmt: skip
 
-_MESSAGE_CONNECTIONS = 13
+_MESSAGE_CONNECTIONS = 17
 _ANSWERS = (
     (1, bytes(4)), (28, bytes(15) + b"\1"), (5, b"\3cdn\xc0\x10"), (15, b"\0\5\xc0\x0c"),
     (16, b"\2hi\3you"), (33, bytes(6) + b"\1a\0"), (46, bytes(18) + b"\xc0\x0c"), (10, b"any"),
@@ -183,6 +183,19 @@ def _damaged_messages(_: bytes, rng: np.random.Generator) -> bytes:
         opening, *rest = payloads.segments(stream, cuts, port, source)
         chosen = rng.integers(len(rest), size=len(rest) + 1) if source % 2 else range(len(rest))
         packets += [opening, *(rest[place] for place in chosen)]
+    der = payloads.certificate("CN=example.com,O=Example", names=["example.com"])
+    flight = payloads.server_hello(), payloads.certificate_message(damaged(der), der)
+    offer = payloads.offer([0x0A0A, 1], [(43, b"\2\3\4"), (16, b"\0\3\2h2"), (13, b"\0\2\4\3")])
+    post = payloads.request(headers="Referer: http://a/?b\r\nContent-Length: 0\r\n")
+    exchanges = (
+        (payloads.tls_records(hello), payloads.tls_records(b"".join(flight))),
+        (payloads.tls_records(damaged(offer)), damaged(payloads.tls_records(b"".join(flight), 90))),
+        (damaged(post), damaged(payloads.http_response(body=b"2\r\nMZ"))),
+        (post, damaged(payloads.http_response(100) + payloads.http_response(body=b"\x7fELF"))),
+    )
+    for source, (asked, answer) in enumerate(exchanges, start=20):
+        pieces = payloads.cut(answer, rng.integers(len(answer) + 1, size=rng.integers(4)).tolist())
+        packets += payloads.conversation(asked, pieces, source=source)
     frames = payloads.crypto_frame(0, hello)
     for source, initial in enumerate(
         [payloads.quic_initial(damaged(frames)), damaged(payloads.quic_initial(frames))]

@@ -10,8 +10,6 @@ _FIELDS_OF_SIP = ("request_path", "call_id")
 
 def bare_url(urls: pl.Series) -> pl.Series:
     """Without the parts that may be secret: user and password, parameters, query and fragment."""
-    if urls.null_count() == len(urls):
-        return urls
     public = urls.str.replace(r"^([^/?#]*//)?[^/?#]*@", "${1}")
     return public.str.extract(r"^([^?#;]+)")
 

@@ -15,5 +15,5 @@ KIND = LogKind(
         "san.dns": Field("list"),  # the names that it is for
     },
     alike=("id", "fingerprint"),
-    zeek=Zeek(("x509",), known_by=("certificate.serial", "certificate.not_valid_after")),
+    zeek=Zeek(("x509",), known_by=("certificate.not_valid_after", "certificate_not_valid_after")),
 )

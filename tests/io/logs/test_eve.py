@@ -135,6 +135,20 @@ def test_other_events_in_zeeks_terms(parse, log, values):
     assert parse(json_lines(EVE_OTHERS), log).rows() == [(*ASKER, "tcp", *values)]
 
 
+def test_a_quic_event_with_a_hello_is_an_ssl_record(parse):
+    events = [eve_event("quic", quic={"version": "1"} | more) for more in ({"sni": "a.org"}, {})]
+    assert parse(json_lines(events), "ssl")["server_name", "version"].rows() == [("a.org", None)]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [("TLSv1", "TLSv10"), ("TLS 1.3", "TLSv13"), ("SSLv3", "SSLv3"), ("UNDETERMINED", None)],
+)
+def test_tls_versions_in_zeeks_words(parse, written, meant):
+    events = [eve_event("tls", tls={"version": written})]
+    assert parse(json_lines(events), "ssl")["version"].to_list() == [meant]
+
+
 @pytest.mark.parametrize(
     ("ports", "fields"),
     [

@@ -63,6 +63,22 @@ def test_text_from_the_wire_keeps_its_value(parse, written, meant):
     assert parse(log, "dns")["query"].to_list() == [meant]
 
 
+@pytest.mark.parametrize("form", ["TSV", "JSON", "underscores", "objects"])
+def test_a_certificate_in_every_form(parse, form):
+    parts = {"subject": "CN=a", "issuer": "CN=b", "not_valid_before": 1e9, "not_valid_after": 2e9}
+    start, names = {"ts": 1.5, "fingerprint": "f1"}, ["a.org", "b.org"]
+    flat = start | {f"certificate.{key}": parts[key] for key in parts} | {"san.dns": names}
+    logs = {
+        "TSV": zeek_tsv(["1.5 f1 CN=a CN=b 1e9 2e9 a.org,b.org"], " ".join(flat), "x509"),
+        "JSON": json_lines([flat]),
+        "underscores": json_lines([{key.replace(".", "_"): flat[key] for key in flat}]),
+        "objects": json_lines(
+            [start | {"_path": "x509", "certificate": parts, "san": {"dns": names}}]
+        ),
+    }
+    assert parse(logs[form], "x509").rows() == [(1.5, None, "f1", *parts.values(), "a.org,b.org")]
+
+
 def test_sip_is_not_taken_for_http(parse):
     with pytest.raises(InputError, match=r"is Zeek's sip\.log, which lists no HTTP records"):
         parse(json_lines([other_object("http") | {"call_id": "1"}]), "http")

@@ -216,6 +216,23 @@ def test_a_quic_hello_in_shuffled_pieces_over_two_packets(version):
     assert events.ssl["proto", "server_name"].rows() == [("udp", NAME)]
 
 
+@pytest.mark.parametrize("second", ["coalesced", "to the server's id", "after a retry"])
+def test_the_rest_of_a_quic_hello_in_another_kind_of_packet(second):
+    body = hello(NAME, padding=900)
+    start, rest = crypto_frame(0, body[:500]), crypto_frame(500, body[500:])
+    datagrams = {
+        "coalesced": [quic_initial(start, size=600) + quic_initial(rest, 1, size=600)],
+        "to the server's id": [
+            quic_initial(start),
+            quic_initial(rest, 1, named=b"server's", keyed_by=b"12345678"),
+        ],
+        "after a retry": [quic_initial(start), quic_initial(start + rest, 1, named=b"server's")],
+    }
+    [record] = events_of([datagram(one, 443) for one in datagrams[second]]).ssl.to_dicts()
+    assert (record["server_name"], record["version"]) == (NAME, "TLSv13")
+    assert record["ja4"].startswith("q12d010200_")
+
+
 def test_each_request_of_a_connection_is_a_record():
     post = request("/in", "POST", "hOsT:\texample.com:81 \r\nContent-Length: 3000\r\n")
     bare = b"GET /caf\xc3\xa9 HTTP/1.0\nX-Host: no\n\n"

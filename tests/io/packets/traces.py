@@ -153,7 +153,7 @@ def meter_events(capture, cuts=(), capacity=1 << 10):
         ended.update(step.conn["uid"])
     events = Events.concat(steps)
     assert_accounted(events.conn, tally)
-    order = pl.exclude("uid"), "uid"
+    order = pl.exclude("uid"), pl.col("^uid$")
     return Events(**{log: frame.sort(*order) for log, frame in events.logs()}), tally
 
 

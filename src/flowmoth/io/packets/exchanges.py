@@ -3,10 +3,11 @@
 import numpy as np
 import polars as pl
 
-from flowmoth.core.events import LOG_SCHEMAS, Log
+from flowmoth.core.events import Log
 from flowmoth.core.memory import detached
 from flowmoth.core.tally import Tally
 from flowmoth.io.packets.lookups import MAX_WAITING, PATIENCE_SECONDS
+from flowmoth.logkinds.catalog import KINDS
 
 _MARK = np.dtype([("uid", "i8"), ("key", "i8"), ("clock", "f8"), ("turn", "i8")])
 
@@ -23,8 +24,8 @@ class Exchanges:
     """Holds the records of one log for PATIENCE_SECONDS, or until their connections end."""
 
     def __init__(self, log: Log, tally: Tally):
-        self._schema, self._tally = LOG_SCHEMAS[log], tally
-        self._rows, self._marks = self._schema.to_frame(), np.empty(0, _MARK)
+        self._none, self._tally = KINDS[log].empty, tally
+        self._rows, self._marks = self._none, np.empty(0, _MARK)
 
     def ask(self, rows: pl.DataFrame, marks: np.ndarray) -> None:
         """Add records with the client's fields."""
@@ -49,15 +50,16 @@ class Exchanges:
         )
 
     def take(self, now: float, ended: np.ndarray) -> pl.DataFrame:
-        """The records that have waited enough by `now`, or whose uid has `ended`."""
+        """The records that have waited enough by `now`, or whose uid is in the sorted `ended`."""
         waits = np.abs(now - self._marks["clock"]) < PATIENCE_SECONDS
-        if waits.any():
-            waits[waits] = ~np.isin(self._marks["uid"][waits], ended)
+        if waits.any() and len(ended):
+            uids = self._marks["uid"][waits]
+            waits[waits] = ended[np.searchsorted(ended, uids).clip(max=len(ended) - 1)] != uids
         impatient = np.flatnonzero(waits)[:-MAX_WAITING]
         waits[impatient] = False
         self._tally.add("evicted", "TLS and HTTP records that could not wait", len(impatient))
         if waits.all():
-            return self._schema.to_frame()
-        rows = self._rows
-        self._rows, self._marks = detached(rows.filter(waits)), self._marks[waits]
+            return self._none
+        rows, self._marks = self._rows, self._marks[waits]
+        self._rows = detached(rows.filter(waits)) if waits.any() else self._none
         return rows.filter(~waits)

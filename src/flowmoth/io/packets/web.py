@@ -12,6 +12,8 @@ FOUND = np.dtype(
     [
         ("chain_from", "i4"),  # where in a server's message its certificates lie
         ("chain_to", "i4"),
+        ("spans", "i4", (6, 2)),  # where the value of each of the wanted headers lies
+        ("version", "i4"),  # that the server chose
         ("readable", "?"),  # of a client's message
     ],
     align=True,
@@ -25,7 +27,7 @@ _TEXT = (
 )
 _WORDS = np.frombuffer(_TEXT, np.uint8).copy()
 _REQUEST_HEADERS = as_int([0, *np.flatnonzero(_WORDS == 0)[:4] + 1])
-_CONTENT_TYPE, _VERSION = as_int([_TEXT.index(b"content-type"), _TEXT.index(b" http/")])
+_RESPONSE_HEADERS, _VERSION = as_int([_TEXT.index(b"content-type")]), as_int(_TEXT.index(b" http/"))
 _VERSION_BYTES = len(" HTTP/1.1")
 _SERVER_NAME, _ALGORITHMS, _PROTOCOLS, _VERSIONS = as_int([0, 13, 16, 43])
 _CERTIFICATE = 11
@@ -67,9 +69,7 @@ def _without_record_headers(message: np.ndarray) -> int:
 
 @checked_step
 def _put_number(text: np.ndarray, to: int, number: int) -> int:
-    """Four hexadecimal digits and a comma. GREASE (RFC 8701) means nothing and is left out."""
-    if number & 0x0F0F == 0x0A0A and number >> 8 == number & 0xFF:
-        return to
+    """Four hexadecimal digits and a comma."""
     for digit in range(4):
         text[to + digit] = _HEX[number >> 12 - 4 * digit & 15]
     text[to + 4] = _COMMA
@@ -77,10 +77,19 @@ def _put_number(text: np.ndarray, to: int, number: int) -> int:
 
 
 @checked_step
+def _put_offered(text: np.ndarray, to: int, number: int) -> int:
+    """GREASE (RFC 8701) means nothing and is left out."""
+    if number & 0x0F0F == 0x0A0A and number >> 8 == number & 0xFF:
+        return to
+    return _put_number(text, to, number)
+
+
+@checked_step
 def _put_numbers(text: np.ndarray, to: int, pairs: np.ndarray) -> int:
+    """A list, and the space that ends it."""
     for at in range(0, len(pairs) - 1, 2):
-        to = _put_number(text, to, _two(pairs, at))
-    text[to] = _TAB
+        to = _put_offered(text, to, _two(pairs, at))
+    text[to] = _SPACE
     return to + 1
 
 
@@ -97,7 +106,7 @@ def _extension(hello: np.ndarray, at: int, wanted: int) -> slice:
 
 @checked_step
 def _put_hello(text: np.ndarray, to: int, hello: np.ndarray) -> tuple[bool, int]:
-    """The server's name and the offer. It is readable if it is whole, or as far as a name."""
+    """The server's name, and the offer for `ja4`. It must be whole as far as the name."""
     size = 4 + _two(hello, as_int(2))
     hello = hello[:size]
     ciphers_at = 39 + (_two(hello, as_int(37)) & 0xFF)  # past version, random bytes and session id
@@ -118,7 +127,7 @@ def _put_hello(text: np.ndarray, to: int, hello: np.ndarray) -> tuple[bool, int]
     to = _put_numbers(text, to, hello[ciphers_at + 2 : ciphers_to])
     at = first
     while at + 4 <= len(hello):
-        to, at = _put_number(text, to, _two(hello, at)), at + 4 + _two(hello, at + 2)
+        to, at = _put_offered(text, to, _two(hello, at)), at + 4 + _two(hello, at + 2)
     to = _put_numbers(text, to, hello[:0])
     protocols = hello[_extension(hello, first, _PROTOCOLS)]
     if len(protocols) > 3 and 0 < protocols[2] < len(protocols) - 2:
@@ -128,18 +137,16 @@ def _put_hello(text: np.ndarray, to: int, hello: np.ndarray) -> tuple[bool, int]
 
 
 @checked_step
-def _put_server_hello(text: np.ndarray, to: int, flight: np.ndarray, found: Record) -> int:
-    """The version that it chose, and an empty field, so that no line is blank."""
+def _read_server_hello(flight: np.ndarray, found: Record) -> None:
     size = 4 + _two(flight, as_int(2))
     hello = flight[:size]
     # Past the version, random bytes, session id, cipher, compression and the extensions' length.
     chosen = hello[_extension(hello, 44 + (_two(hello, as_int(37)) & 0xFF), _VERSIONS)]
     # TLS 1.3 poses as 1.2 outside of that extension, which may lie in what was not captured.
     known = len(hello) == size or _two(hello, as_int(4)) != 0x0303
-    to = _put_numbers(text, to, chosen[:2] if len(chosen) or not known else hello[4:6])
+    found.version = _two(chosen if len(chosen) or not known else hello[4:], as_int(0))
     if size < len(flight) and flight[size] == _CERTIFICATE:
         found.chain_from, found.chain_to = 5 + size + 4, 5 + len(flight)
-    return _put_numbers(text, to, hello[:0])
 
 
 @checked_step
@@ -169,19 +176,28 @@ def _trimmed(head: np.ndarray, first: int, after: int) -> tuple[int, int]:
 
 
 @checked_step
-def _header(head: np.ndarray, word: int) -> tuple[int, int]:
-    """Where the value of the first header of this name lies."""
+def _put_headers(
+    text: np.ndarray, to: int, head: np.ndarray, words: np.ndarray, spans: np.ndarray
+) -> int:
+    """A field for each of these names, with the value of its first header."""
     start = as_int(0)
     while start < len(head):
-        value_at, end = _after(head, start, word), _find(head, start, _NEWLINE)
-        if value_at and end < len(head):
-            return _trimmed(head, value_at, end)
+        end = _find(head, start, _NEWLINE)
+        if end == len(head):
+            break
+        for place in range(len(words)):
+            if head[start] | 32 == _WORDS[words[place]] and not spans[place, 0]:
+                value_at = _after(head, start, words[place])
+                spans[place, 0], spans[place, 1] = value_at, end if value_at else 0
         start = end + 1
-    return start, start
+    for place in range(len(words)):
+        first, after = _trimmed(head, as_int(spans[place, 0]), as_int(spans[place, 1]))
+        to = _put_field(text, to, head[first:after])
+    return to
 
 
 @checked_step
-def _put_request(text: np.ndarray, to: int, head: np.ndarray) -> tuple[bool, int]:
+def _put_request(text: np.ndarray, to: int, head: np.ndarray, found: Record) -> int:
     """A line whose end was not captured is left out, as half a name would mislead."""
     start = as_int(0)
     end, space = _find(head, start, _NEWLINE), _find(head, start, _SPACE)
@@ -190,15 +206,13 @@ def _put_request(text: np.ndarray, to: int, head: np.ndarray) -> tuple[bool, int
     to = _put_field(text, to, head[start : space if readable else start])
     first, after = _trimmed(head, space, version_at)
     to = _put_field(text, to, head[first : after if after > first else first])
-    for word in _REQUEST_HEADERS:
-        first, after = _header(head, word)
-        to = _put_field(text, to, head[first:after])
-    return readable, to
+    found.readable = readable
+    return _put_headers(text, to, head, _REQUEST_HEADERS, found.spans)
 
 
 @checked_loop
 def read_web(bodies: np.ndarray, messages: np.ndarray, found: np.ndarray, text: np.ndarray) -> int:
-    """Write a line of fields for each MESSAGE, and note what else was FOUND in it."""
+    """Write a line of fields for each MESSAGE but a server's hello, and note what was FOUND."""
     to = as_int(0)
     for index in range(len(messages)):
         message = messages[index]
@@ -207,11 +221,12 @@ def read_web(bodies: np.ndarray, messages: np.ndarray, found: np.ndarray, text: 
             hello = body[5 : _without_record_headers(body)]
             found[index].readable, to = _put_hello(text, to, hello)
         elif message.kind == SERVER_HELLO:
-            to = _put_server_hello(text, to, body[5 : _without_record_headers(body)], found[index])
+            _read_server_hello(body[5 : _without_record_headers(body)], found[index])
+            continue
         elif message.kind == REQUEST:
-            found[index].readable, to = _put_request(text, to, body)
+            to = _put_request(text, to, body, found[index])
         else:
-            first, after = _header(body, _CONTENT_TYPE)
-            to = _put_field(text, _put_field(text, to, body[9:12]), body[first:after])
+            to = _put_field(text, to, body[9:12])  # the status
+            to = _put_headers(text, to, body, _RESPONSE_HEADERS, found[index].spans)
         text[to - 1] = _NEWLINE
     return to

@@ -19,16 +19,12 @@ if TYPE_CHECKING:
     from flowmoth.io.packets.certificates import Certificates
 
 _FIELDS = {
-    messages.HELLO: ("server_name", *ja4.OFFER),
+    messages.HELLO: ("server_name", "offer"),
     messages.REQUEST: ("method", "uri", "host", "user_agent", "referrer", "length", "coding"),
-    messages.SERVER_HELLO: ("version", "spare"),
     messages.RESPONSE: ("status", "type"),
 }
-_VERSIONS = {
-    "0300,": "SSLv3",
-    **{f"030{minor + 1},": f"TLSv1{minor}" for minor in range(4)},
-    **{f"7f{draft:02x},": f"TLSv13-draft{draft}" for draft in range(1, 29)},
-}
+_SSL_3 = 0x0300
+_VERSIONS = pl.Series("version", ["SSLv3", "TLSv10", "TLSv11", "TLSv12", "TLSv13", None])
 _PROGRAMS = {
     messages.WINDOWS_PROGRAM: "application/x-dosexec",
     messages.ELF_PROGRAM: "application/x-executable",
@@ -62,6 +58,7 @@ class WebRecords:
 
     def take(self, now: float, ended: np.ndarray) -> dict[str, pl.DataFrame]:
         """The records that are due by `now`, and all of the connections whose uid has `ended`."""
+        ended = np.sort(ended)
         logs = {"ssl": self._ssl.take(now, ended), "http": self._http.take(now, ended)}
         listed, self._x509 = self._x509, []
         return logs | {"x509": pl.concat(listed)} if listed else logs
@@ -79,9 +76,9 @@ class WebRecords:
         rows = record_starts(held).with_columns(
             fields["server_name"],
             version=pl.when(is_quic).then(pl.lit("TLSv13")),  # QUIC has no other
-            ja4=ja4.fingerprints(fields, is_quic),
+            ja4=ja4.fingerprints(fields["offer"], is_quic),
         )
-        self._ssl.ask(rows.filter(readable), marks_of(held)[readable])
+        self._ssl.ask(*_only(readable, rows, marks_of(held)))
 
     def _add_requests(self, held: np.ndarray, bodies: np.ndarray) -> None:
         fields, found = _read(held, bodies)
@@ -91,14 +88,15 @@ class WebRecords:
         stated = pl.when(is_empty).then(0).when(length >= 0).then(length)
         rows = record_starts(held).with_columns(
             *fields["method", "host", "uri", "user_agent"],
-            referrer=bare_url(fields["referrer"]),
+            referrer=_of_distinct(bare_url, fields["referrer"]),
             request_body_len=pl.when(fields["coding"].is_null()).then(stated),
         )
-        self._http.ask(rows.filter(readable), marks_of(held)[readable])
+        self._http.ask(*_only(readable, rows, marks_of(held)))
 
     def _add_server_hellos(self, held: np.ndarray, bodies: np.ndarray) -> None:
-        (fields, found), marks = _read(held, bodies), marks_of(held)
-        versions = fields["version"].replace_strict(_VERSIONS, default=None, return_dtype=pl.String)
+        found, marks = _found(held, bodies)[1], marks_of(held)
+        places = found["version"] - _SSL_3
+        versions = _VERSIONS.gather(np.where(places < 0, -1, places.clip(max=len(_VERSIONS) - 1)))
         self._ssl.answer(versions.to_frame(), marks)
         shown = found["chain_to"] > found["chain_from"]
         if not shown.any():
@@ -119,15 +117,32 @@ class WebRecords:
         status = fields["status"].cast(pl.Int32, strict=False)
         answers = pl.select(
             status_code=pl.when(status >= 100).then(status),
-            resp_mime_types=media_type(fields["type"]),
+            resp_mime_types=_of_distinct(media_type, fields["type"]),
         )
         self._http.answer(answers, marks_of(held))
 
 
+def _of_distinct(change: Callable[[pl.Series], pl.Series], texts: pl.Series) -> pl.Series:
+    if texts.null_count() == len(texts):
+        return texts
+    distinct = texts.unique()
+    return texts.replace_strict(distinct, change(distinct), return_dtype=pl.String)
+
+
+def _only(
+    kept: np.ndarray, rows: pl.DataFrame, marks: np.ndarray
+) -> tuple[pl.DataFrame, np.ndarray]:
+    return (rows, marks) if kept.all() else (rows.filter(kept), marks[kept])
+
+
 def _read(held: np.ndarray, bodies: np.ndarray) -> tuple[pl.DataFrame, np.ndarray]:
     """The fields of messages of one kind, and what else was FOUND in each."""
+    text, found = _found(held, bodies)
+    return text_fields(text, _FIELDS[held["kind"][0]]), found
+
+
+def _found(held: np.ndarray, bodies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     found = np.zeros(len(held), web.FOUND)
     room = web.TEXT_A_BYTE * held["length"].sum() + web.TEXT_A_MESSAGE * len(held)
     text = np.empty(room, np.uint8)
-    size = _read_web(bodies, held, found, text)
-    return text_fields(text[:size], _FIELDS[held["kind"][0]]), found
+    return text[: _read_web(bodies, held, found, text)], found
