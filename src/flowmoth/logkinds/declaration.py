@@ -37,6 +37,8 @@ class Field:
     """Whether a record without it is damaged."""
     default: str | None = None
     """For a field that the sensor leaves out because it never varies."""
+    numbered: tuple[str, Mapping[int, str]] | None = None
+    """For a word that some logs give only as a number: that field, and each number's word."""
     tidy: Callable[[pl.Series], pl.Series] | None = None
     """Brings what a log says into the form that is kept."""
 

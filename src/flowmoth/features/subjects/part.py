@@ -63,7 +63,8 @@ class Part:
         rows = rows.filter(~hash_of("source", "domain").is_in(relayed.implode()))
         own = pl.col("domain").is_in(self.census.own_domains.implode())
         rows = rows.with_columns(
-            reputation=pl.when(own).then(pl.lit(LOCAL)).otherwise("reputation")
+            public_reputation="reputation",
+            reputation=pl.when(own).then(pl.lit(LOCAL)).otherwise("reputation"),
         )
         leaves = pl.col("reputation") != LOCAL
         return self.located(rows).with_columns(

@@ -18,17 +18,23 @@ _TRUE, _FALSE = ["t", "true", "1"], ["f", "false", "0"]
 
 
 def field_names(log: Log) -> list[str]:
-    """The fields that a sensor supplies."""
-    return KINDS[log].names_of(*_READERS)
+    """The fields that a sensor supplies, with the numbers that may stand in for words."""
+    numbers = [field.numbered[0] for field in KINDS[log].fields.values() if field.numbered]
+    return [*KINDS[log].names_of(*_READERS), *numbers]
 
 
 def mapped_fields(cells: Cells, log: Log, *, eve: bool = False) -> dict[str, pl.Series]:
     """Each field of the log, checked as its type needs. Cells have Zeek's names, or EVE's."""
     fields = {}
-    for name in field_names(log):
+    for name in KINDS[log].names_of(*_READERS):
         field = KINDS[log].fields[name]
         keys = field.eve.replace("/", "_").split("|") if eve and field.eve else [name]
         values = _READERS[field.type](cells, *map(field_key, keys))
+        if field.numbered and values.has_nulls():
+            key, words = field.numbered
+            numbers = cells.text(key).cast(pl.Int64, strict=False)
+            named = numbers.replace_strict(dict(words), default=None, return_dtype=pl.String)
+            values = values.fill_null(named)
         values = values if field.tidy is None else field.tidy(values)
         fields[name] = values if field.default is None else values.fill_null(field.default)
     return fields

@@ -6,30 +6,18 @@ import polars as pl
 from flowmoth.core.events import LOG_SCHEMAS
 from flowmoth.core.memory import detached
 from flowmoth.core.tally import Tally
+from flowmoth.logkinds.dns import QUERY_TYPES, RESPONSE_CODES
 
 PATIENCE_SECONDS = 20.0
 MAX_WAITING = 1 << 17
 
-_TYPES = {
-    1: "A", 2: "NS", 3: "MD", 4: "MF", 5: "CNAME", 6: "SOA", 7: "MB", 8: "MG", 9: "MR", 10: "NULL",
-    11: "WKS", 12: "PTR", 13: "HINFO", 14: "MINFO", 15: "MX", 16: "TXT", 17: "RP", 18: "AFSDB",
-    24: "SIG", 25: "KEY", 28: "AAAA", 29: "LOC", 30: "NXT", 33: "SRV", 35: "NAPTR", 37: "CERT",
-    38: "A6", 39: "DNAME", 43: "DS", 44: "SSHFP", 46: "RRSIG", 47: "NSEC", 48: "DNSKEY",
-    50: "NSEC3", 51: "NSEC3PARAM", 52: "TLSA", 59: "CDS", 60: "CDNSKEY", 61: "OPENPGPKEY",
-    64: "SVCB", 65: "HTTPS", 99: "SPF", 249: "TKEY", 250: "TSIG", 251: "IXFR", 252: "AXFR",
-    255: "*", 256: "URI", 257: "CAA",
-}  # fmt: skip
-_CODES = (
-    "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "YXDOMAIN", "YXRRSET",
-    "NXRRSet", "NOTAUTH", "NOTZONE", *(f"unassigned-{code}" for code in range(11, 16)),
-)  # fmt: skip
-_CODE_NAMES = pl.Series(_CODES)
+_CODE_NAMES = pl.Series(RESPONSE_CODES)
 
 
 def type_names(numbers: np.ndarray) -> pl.Series:
     """Zeek's `qtype_name`; null for a negative number."""
     distinct, places = np.unique(numbers, return_inverse=True)
-    names = [None if n < 0 else _TYPES.get(n, f"query-{n}") for n in distinct.tolist()]
+    names = [None if n < 0 else QUERY_TYPES.get(n, f"query-{n}") for n in distinct.tolist()]
     return pl.Series(names, dtype=pl.String).gather(places)
 
 
