@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from flowmoth.io.packets.quic import QuicHellos
 
 _MUCH, _ENOUGH_TO_JUDGE = 0.1, 100
-_HELD_MESSAGES = (1 << 15) + messages.MESSAGES_A_PACKET
-_HELD_BYTES = (4 << 20) + messages.BYTES_A_PACKET
+_HELD_MESSAGES = (1 << 16) + messages.MESSAGES_A_PACKET
+_HELD_BYTES = (8 << 20) + messages.BYTES_A_PACKET
 _KINDS = {
     messages.DNS: "DNS messages",
     messages.HELLO: "TLS hellos",
