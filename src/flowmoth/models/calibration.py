@@ -8,6 +8,7 @@ from flowmoth.errors import InputError
 
 DEFAULT_FALSE_ALARM_RATE = 0.01
 _FEWEST_ATTACKS = 10
+_MOST_MISLABELLED = 0.01
 
 
 def check_false_alarm_rate(rate: float | None) -> float:
@@ -33,8 +34,8 @@ def likely_mislabelled(
     """Which rows labelled normal are likely attacks, by held-out scores. They are the highest.
 
     Half of such rows outscore the median attack, which real normal rows hardly ever do. No more
-    are named than the rate allows false alarms, or three. Far more than that are no slips but
-    normal rows that the features cannot tell from attacks, and then none is named.
+    are named than the rate allows false alarms, nor than 1%, or else three. Far more than that are
+    no slips but normal rows that the features cannot tell from attacks, and then none is named.
     """
     suspect = np.zeros(len(normal_scores), bool)
     if len(attack_scores) < _FEWEST_ATTACKS:
@@ -42,7 +43,9 @@ def likely_mislabelled(
     shares = np.array([0.5, 0.75])
     above = (normal_scores[:, None] >= np.quantile(attack_scores, 1 - shares)).sum(axis=0)
     estimate = int(np.ceil((above / shares).min()))
-    most = max(int(false_alarm_rate * len(suspect)), min(3, len(suspect) // 30))
+    most = max(
+        int(min(false_alarm_rate, _MOST_MISLABELLED) * len(suspect)), min(3, len(suspect) // 30)
+    )
     if estimate <= 3 * most:
         suspect[np.argsort(-normal_scores, kind="stable")[: min(estimate, most)]] = True
     return suspect

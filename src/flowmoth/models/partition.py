@@ -59,9 +59,13 @@ def hold_out(batch: Batch, seed: int) -> HoldOut:
     return HoldOut(batch.take(fit), batch.take(validation), batch.take(normal))
 
 
+def is_grouped(batch: Batch) -> bool:
+    return batch.context is not None and GROUP in batch.context
+
+
 def split_kind(batch: Batch) -> str:
     """What a split of these rows keeps whole."""
-    ties, grouped = Ties.of(batch), batch.context is not None and GROUP in batch.context
+    ties, grouped = Ties.of(batch), is_grouped(batch)
     if ties.times is None:
         return "groups" if grouped else "copies of a row"
     return "groups and blocks of time" if grouped else "blocks of time"
