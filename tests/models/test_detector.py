@@ -57,6 +57,38 @@ def test_the_cited_normal_values_clear_the_alert(trained, scorer):
     assert len(cited) < 2.5 * len(alerts)
 
 
+def test_copies_of_a_row_get_the_verdict_that_it_gets_alone(trained):
+    rows = LATER.gather_every(25)
+    order = np.random.default_rng(0).integers(len(rows), size=200)
+    alone = [trained("fused").verdicts(row, reasons=True) for row in rows.iter_slices(1)]
+    together = trained("fused").verdicts(rows[order], reasons=True)
+    assert 0 < together["alert"].sum() < 200
+    assert together.equals(pl.concat(alone)[order])
+
+
+def test_one_much_repeated_normal_row_does_not_set_the_threshold():
+    rng = np.random.default_rng(0)
+
+    def table():
+        size = np.concatenate([rng.normal(0, 1, 1500), rng.normal(4, 1, 500), np.full(150, 5.0)])
+        labels = np.repeat(["normal", "attack", "normal"], [1500, 500, 150])
+        return pl.DataFrame({"size": size, "other": np.sin(1000 * size), "label": labels})
+
+    detector = flowmoth.train(table(), scorer="trees", false_alarm_rate=0.02)
+    found = flowmoth.evaluate(table(), detector)
+    assert found.detection_rate > 0.85
+    assert 0.008 < found.false_alarm_rate < 0.035
+
+
+def test_normal_rows_that_score_like_attacks_stay_among_the_neighbours():
+    wrong = LATER.filter(pl.col("label") != "normal").head(3).with_columns(label=pl.lit("normal"))
+    rows = pl.concat([LATER.join(wrong, on="sent", how="anti"), wrong])
+    detector = flowmoth.train(rows, scorer="trees")
+    assert detector.provenance["mislabelled"] > 0
+    kept = detector.fusion.references[0].values[:, detector.spec.names.index("sent")]
+    assert np.isin(wrong["sent"], kept).all()
+
+
 def test_a_reason_names_the_value_that_was_put_in(trained):
     rows = LATER.filter(pl.col("label") != "normal")
     cited = trained("fused").explain(rows).drop_nulls("normal")

@@ -55,20 +55,22 @@ class Detector(Model):
 
     def scores(self, features: pl.DataFrame, n_jobs: int | None = None) -> np.ndarray:
         """Each row's score, higher for a likelier attack."""
-        return np.concatenate([self.fusion.scores(rows, n_jobs) for rows in self._pieces(features)])
+        pieces = self._pieces(features)
+        return np.concatenate([self.fusion.scores(rows, n_jobs)[at] for rows, at in pieces])
 
     def verdicts(
         self, features: pl.DataFrame, n_jobs: int | None = None, *, reasons: bool = False
     ) -> pl.DataFrame:
         """`alert`, `family`, `score` and `p_value` for each row, and on request `reasons`."""
-        return pl.concat(self._verdicts(rows, n_jobs, reasons) for rows in self._pieces(features))
+        pieces = self._pieces(features)
+        return pl.concat(self._verdicts(rows, n_jobs, reasons)[at] for rows, at in pieces)
 
     def family_shares(self, features: pl.DataFrame, n_jobs: int | None = None) -> np.ndarray:
         """Were each row a known attack, each family's share of the votes; (rows, families - 1)."""
         votes = np.concatenate(
             [
-                self.fusion.family_votes(rows, self.fusion.answers(rows, n_jobs), n_jobs)[0]
-                for rows in self._pieces(features)
+                self.fusion.family_votes(rows, self.fusion.answers(rows, n_jobs), n_jobs)[0][at]
+                for rows, at in self._pieces(features)
             ]
         )
         votes[~votes.any(axis=1)] = 1
@@ -96,10 +98,12 @@ class Detector(Model):
         except pl.exceptions.InvalidOperationError as error:
             raise InputError(str(error).splitlines()[0]) from error
 
-    def _pieces(self, features: pl.DataFrame) -> Iterator[Rows]:
+    def _pieces(self, features: pl.DataFrame) -> Iterator[tuple[Rows, np.ndarray]]:
+        """Each piece's distinct rows, and every row's place among them. Floods repeat rows."""
         frame = self.conformed(features)
         for piece in frame.iter_slices(_ROWS_AT_ONCE) if frame.height else [frame]:
-            yield Rows.encode(piece, self.encoder)
+            distinct, places = _distinct_rows(piece)
+            yield Rows.encode(distinct, self.encoder), places
 
     def _verdicts(self, rows: Rows, n_jobs: int | None, reasons: bool) -> pl.DataFrame:
         answers = self.fusion.answers(rows, n_jobs)
@@ -180,6 +184,17 @@ class Detector(Model):
         if categories := self.encoder.categories.get(self.spec.names[position]):
             low, typical, high = None, categories[int(raw[1])], None
         return {"normal_low": low, "normal_typical": typical, "normal_high": high}
+
+
+def _distinct_rows(frame: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
+    # By value, not by fingerprint: a row could be made to share that of a normal row.
+    numbered = frame.to_struct("row").to_frame().with_row_index()
+    copies = numbered.group_by("row", maintain_order=True).agg("index")["index"]
+    if len(copies) == frame.height:
+        return frame, np.arange(frame.height)
+    places = np.empty(frame.height, int)
+    places[copies.explode().to_numpy()] = np.repeat(np.arange(len(copies)), copies.list.len())
+    return frame[copies.list.first()], places
 
 
 def as_detector(model: "Detector | RuleBase | str | os.PathLike[str]") -> Detector:

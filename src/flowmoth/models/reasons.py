@@ -1,10 +1,13 @@
 """Wording reasons for many rows at once, in raw units."""
 
+import math
+from functools import lru_cache
+
 import numpy as np
 import polars as pl
 
 from flowmoth.core.schema import REASON_SCHEMA
-from flowmoth.features.encoding import Encoder
+from flowmoth.features.encoding import UNSEEN, Encoder
 
 _MOST_FEATURES = 3
 _LEAST_SHARE = 0.05
@@ -14,13 +17,14 @@ _COUNTED = ("connections", "hosts", "ports", "sources", "packets", "calls")
 
 def number_text(numbers: pl.Series) -> pl.Series:
     """Numbers as a person writes them: 1,380,000 or 0.0421, and `missing` for null or NaN."""
-    numbers = numbers.cast(pl.Float64).fill_nan(None)
-    distinct = numbers.unique().drop_nulls()
-    texts = pl.Series([_number_text(number) for number in distinct], dtype=pl.String)
-    return numbers.replace_strict(distinct, texts, default="missing", return_dtype=pl.String)
+    distinct, places = np.unique(numbers.cast(pl.Float64).to_numpy(), return_inverse=True)
+    return pl.Series(list(map(_number_text, distinct.tolist())), dtype=pl.String).gather(places)
 
 
+@lru_cache(maxsize=2**16)
 def _number_text(number: float) -> str:
+    if math.isnan(number):
+        return "missing"
     return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number + 0.0:.4g}"
 
 
@@ -32,16 +36,17 @@ def value_text(
     encoder: Encoder, features: np.ndarray, values: np.ndarray, *, with_unit: bool = True
 ) -> pl.Series:
     """Each raw value or category code as text. `features` says which feature each belongs to."""
-    spec = encoder.spec
+    spec, is_category = encoder.spec, encoder.categorical[features]
     is_share = np.array([f.unit == "share" for f in spec.features])[features]
-    texts = number_text(pl.Series(np.where(is_share, np.round(100 * values, 1), values)))
+    numbers = number_text(pl.Series(np.where(is_share, np.round(100 * values, 1), values)))
     suffixes = pl.Series([_suffix(f.unit) * with_unit for f in spec.features])
-    texts += suffixes.gather(features).set(pl.Series(np.isnan(values)), "")
-    for feature in np.flatnonzero(spec.categorical):
-        at = np.flatnonzero(features == feature)
-        names = pl.Series([name or "empty" for name in encoder.categories[spec.names[feature]]])
-        texts = texts.scatter(at, names.gather(values[at].astype(int)))
-    return texts
+    numbers += suffixes.gather(features).set(pl.Series(np.isnan(values)), "")
+    # Every feature's names in one list, each run led by a place for the code UNSEEN.
+    names = [("", *encoder.categories.get(name, ())) for name in spec.names]
+    starts = np.cumsum([0, *map(len, names)])[features]
+    places = starts + np.where(is_category, values - UNSEEN, 0).astype(int)
+    words = pl.Series([name or "empty" for own in names for name in own]).gather(places)
+    return words.zip_with(pl.Series(is_category), numbers)
 
 
 def leading_features(parts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

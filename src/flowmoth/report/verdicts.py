@@ -38,11 +38,12 @@ class VerdictSummary:
         self.rows += len(verdicts)
         self.ranks.add(alerts)
         self.families.update(dict(alerts["family"].value_counts().sort("family").iter_rows()))
-        self.strongest = detached(
-            pl.concat([self.strongest, alerts] if len(self.strongest) else [alerts])
-            .sort("score", "row", descending=[True, False])
-            .filter(pl.int_range(pl.len()).over("family") < KEPT_OF_A_FAMILY)
-        )
+        if len(contenders := alerts.filter(_is_among_strongest())) or self.strongest.is_empty():
+            self.strongest = detached(
+                pl.concat([self.strongest, contenders] if len(self.strongest) else [contenders])
+                .filter(_is_among_strongest())
+                .sort("score", "row", descending=[True, False])
+            )
         while self.rows > self._stretch * _STRETCHES:
             self._stretch *= 2
             halved = self._alerts_in_stretch.reshape(-1, 2).sum(axis=1)
@@ -81,6 +82,10 @@ class VerdictSummary:
         ends = [*starts[1:], self.rows]
         counts = self._alerts_in_stretch.tolist()
         return [(a, b, n / (b - a)) for a, b, n in zip(starts, ends, counts, strict=False)]
+
+
+def _is_among_strongest() -> pl.Expr:
+    return pl.col("score").rank("ordinal", descending=True).over("family") <= KEPT_OF_A_FAMILY
 
 
 def verdicts_view(summary: VerdictSummary) -> RenderableType:
