@@ -21,6 +21,7 @@ _EXPORTS = {
     "calibrate": "workflows.calibrate",
     "on_cluster": "cluster",
     "Detector": "models.detector",
+    "DetectorClassifier": "workflows.estimator",
     "FeatureWeightedKNNClassifier": "neighbors.classifier",
     "SwarmFeatureSelector": "selection.selector",
     "SwarmFeatureWeighter": "selection.weighter",
