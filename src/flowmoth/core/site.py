@@ -43,8 +43,9 @@ class Site:
         return Networks(self.home_ranges)
 
     def address_book(self, addresses: pl.Series) -> pl.DataFrame:
-        """For each distinct `address`: `home`, `broadcast`, and the numbers of its `subnet` (a /24
-        or /112) and its `network` (a /16, 10.0.0.0/8 or an IPv6 /32).
+        """For each distinct `address`: `home`, `multicast`, whether it is the `last` of a /24, and
+        the numbers of its `subnet` (a /24 or /112) and its `network` (a /16, 10.0.0.0/8 or an IPv6
+        /32).
         """
         distinct = addresses.unique().alias("address")
         numbers, number = address_numbers(distinct), pl.col("number")
@@ -54,7 +55,8 @@ class Site:
         return pl.DataFrame([distinct, numbers]).select(
             "address",
             home=self.networks.holds(numbers) | multicast,
-            broadcast=(multicast | (is_ipv4 & (number % 256 == 255))).fill_null(False),
+            multicast=multicast.fill_null(False),
+            last=(is_ipv4 & (number % 256 == 255)).fill_null(False),
             subnet=pl.when(is_ipv4).then(_block(number, 8)).otherwise(_block(number, 16)),
             network=pl.when(in_ten)
             .then(_block(number, 24))

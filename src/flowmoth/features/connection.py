@@ -71,7 +71,9 @@ _ROLE_OF_SERVICE = {
 }
 _ICMP_REQUESTS = (8, 13, 15, 17, 128)
 _FIRST_USER_PORT, _FIRST_EPHEMERAL_PORT = 1024, 32768
+FTP_DATA_PORT = 20
 _IS_UDP = _PROTO == "udp"
+_IS_NO_ATTEMPT = _IS_UDP | ~_STATE.is_in(["S0", "REJ"]) | (_FROM_PORT == FTP_DATA_PORT)
 _TO_MANY = _TARGET.str.contains(r"^(2(2[4-9]|3\d)\.|ff..:)") | _TARGET.str.ends_with(".255")
 
 PORT_ROLES = (
@@ -92,8 +94,16 @@ UNAIMED_ROLES = ("broadcast", "notice", "none", "reply", "traceroute")
 """Announcements, errors and the answers that a sensor took for calls were aimed at nobody."""
 
 
-def port_role(to_many: pl.Expr, same_network: pl.Expr) -> pl.Expr:
-    """What the port is commonly used for: one of `PORT_ROLES`."""
+def port_role(
+    to_many: pl.Expr,
+    same_network: pl.Expr,
+    may_be_reply: pl.Expr = _IS_NO_ATTEMPT,
+    may_be_traceroute: pl.Expr = _IS_UDP,
+) -> pl.Expr:
+    """What the port is commonly used for: one of `PORT_ROLES`.
+
+    The defaults are those of the window features, on whose values stored models depend.
+    """
     return pl.coalesce(
         pl.when((_PROTO != "tcp") & to_many)
         .then(pl.lit("broadcast"))
@@ -112,7 +122,7 @@ def port_role(to_many: pl.Expr, same_network: pl.Expr) -> pl.Expr:
         # A sensor that misses a request takes the server's reply for a new connection.
         .when(
             ((_FROM_PORT < _FIRST_USER_PORT) | _FROM_PORT.is_in(_PORTS_BY_ROLE["web"]))
-            & (_IS_UDP | ~_STATE.is_in(["S0", "REJ"]) | (_FROM_PORT == 20))
+            & may_be_reply
         )
         .then(pl.lit("reply"))
         # The question went to a multicast address, so no sensor pairs the answer with it.
@@ -120,7 +130,7 @@ def port_role(to_many: pl.Expr, same_network: pl.Expr) -> pl.Expr:
         .then(pl.lit("broadcast"))
         .when(_FROM_PORT.is_in(_PORTS_BY_ROLE["peer to peer"]) & _IS_UDP)
         .then(pl.lit("peer to peer"))
-        .when(_IS_UDP & _TO_PORT.is_between(33434, 33689))
+        .when(_IS_UDP & _TO_PORT.is_between(33434, 33689) & may_be_traceroute)
         .then(pl.lit("traceroute"))
         .when(_TO_PORT >= _FIRST_EPHEMERAL_PORT)
         .then(pl.lit("ephemeral"))

@@ -16,13 +16,15 @@ from flowmoth.features.subjects.measure import (
     share,
     size,
 )
-from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.part import BUSY_SECONDS, Part
 from flowmoth.features.subjects.rhythm import CALL_MEASURES, call_measures, unpack_calls
 from flowmoth.features.subjects.table import CrowdTable, subject_of, with_measures
 
 _FEWEST_CONNECTIONS, _FEWEST_PACKETS = 60, 400
 _LEAST_HISTORY_MINUTES = 2
+_PACKETS_JUDGED_ALONE = 5000
 _SERVICE = ("target", "aim", "proto")
+_LOAD = ("service_hour", "empty", "direction")
 _CONNECTIONS, _ROLE = pl.col("connections"), pl.col("role")
 
 # A UDP flood may spray its datagrams over any ports.
@@ -33,10 +35,15 @@ _IS_BARE = (pl.col("proto") != "tcp") | (pl.col("failed") > 0) | (pl.col("sent")
 _FLOOD_PACKETS = (
     pl.when((pl.col("empty") & _IS_BARE) | (_ROLE == "ping")).then("packets").otherwise(0)
 )
-_BUSY_SECONDS = pl.min_horizontal(pl.col("end") - pl.col("start"), _CONNECTIONS * pl.col("longest"))
-_PACKET_RATE = pl.col("flood_packets") / _BUSY_SECONDS.clip(1)
+_PACKET_RATE = pl.col("flood_packets") / BUSY_SECONDS.clip(1)
 # A popular server's many clients each retry slowly, and their rates do not add up to a flood.
 _IS_A_STREAM = (pl.col("flood_packets") >= 20 * _CONNECTIONS) & (pl.col("packet_rate") >= 2)
+# Each home host has an incident of its own, whose reasons must count its own packets.
+_LONE_SENDER = pl.when(
+    _IS_A_STREAM,
+    pl.col("flood_packets") >= _PACKETS_JUDGED_ALONE,
+    pl.col("direction").is_in(["outbound", "internal"]),
+).then("source")
 _COLUMNS = (
     *("flow", "hour", "source", "target", "port", "proto", "direction", "role", "empty", "start"),
     *("last_start", "minutes", "calls", "connections", "sent", "orig_bytes"),
@@ -51,7 +58,7 @@ def _aimed(flows: pl.DataFrame) -> pl.DataFrame:
         .with_columns(aim=_AIM, rate=RATE, flood_packets=_FLOOD_PACKETS)
         .select(*_COLUMNS, "aim", "rate", "flood_packets", packet_rate=_PACKET_RATE)
         .with_columns(service_hour=hash_of("hour", *_SERVICE))
-        .with_columns(subject_of("service_hour", "empty", "direction"))
+        .with_columns(subject_of(*_LOAD, _LONE_SENDER))
         .collect(engine="in-memory")
     )
 
@@ -82,6 +89,7 @@ def _loads(part: Part) -> pl.DataFrame | None:
         packet_rate=pl.col("packet_rate").filter(_IS_A_STREAM).sum(),
         sized=pl.col("orig_bytes").count() > 0,
     )
+    subjects = subjects.with_columns(pl.col("packet_rate").sum().over(_LOAD))
     subjects = _with_curves(
         subjects.join(before, ["hour", *_SERVICE], "left", nulls_equal=True), rows, part
     )
@@ -142,7 +150,8 @@ def _with_curves(subjects: pl.DataFrame, rows: pl.DataFrame, part: Part) -> pl.D
 LOADS = CrowdTable(
     "loads",
     "One hour's connections to a target's port, the served apart from the failed or empty, from "
-    "60 in a minute or hundreds of unanswered packets on. High UDP ports count as one.",
+    "60 in a minute or hundreds of unanswered packets on. High UDP ports count as one. A home "
+    "host's stream of 5,000 packets or more has a row of its own.",
     (
         *(DIRECTION, ROLE, PROTO),
         category("outcome", "the outcome", "failed or empty", "served"),
@@ -155,7 +164,7 @@ LOADS = CrowdTable(
         count("sources", "the number of sources", "sources"),
         count("ports", "the number of ports", "ports"),
         count("packets", "the number of unanswered packets or pings", "packets"),
-        count("packet_rate", "the rate a second of unanswered packets or pings", "packets"),
+        count("packet_rate", "all sources' unanswered packets or pings in a second", "packets"),
         size("sent_each", "the data sent in an average connection"),
         *CALL_MEASURES,
     ),

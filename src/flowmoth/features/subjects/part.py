@@ -7,15 +7,20 @@ import polars as pl
 from flowmoth.core.finding import direction_of
 from flowmoth.core.groups import hash_of, looked_up
 from flowmoth.core.parallel import own_property
-from flowmoth.features.connection import is_probe, port_role
+from flowmoth.features.connection import is_probe
 from flowmoth.features.names.answers import PAIR, answers_in
 from flowmoth.features.names.domains import LOCAL, describe_names
 from flowmoth.features.names.feeds import Feeds
 from flowmoth.features.rollups.tables import FLOWS, OF_TWO_HOSTS, ROLLUPS, Rollups
 from flowmoth.features.subjects.census import DNS_PORT, Census
 from flowmoth.features.subjects.peers import with_peers
+from flowmoth.features.subjects.roles import with_roles
 
 IS_VISIT = ~pl.col("empty") & (pl.col("port") != DNS_PORT)
+BUSY_SECONDS = pl.min_horizontal(
+    pl.col("end") - pl.col("start"), pl.col("connections") * pl.col("longest")
+)
+"""The most time for which a flow can have had a connection open."""
 _SAME_FLOW = ("hour", "source", "target", "port", "proto")
 
 
@@ -39,9 +44,9 @@ class Part:
         rows = self.located(pl.concat([ended, *self._open_flows()]).rechunk())
         role, sent_each = pl.col("role"), pl.col("sent") / pl.col("connections")
         return (
-            rows.lazy()
+            with_roles(rows, self.census)
+            .lazy()
             .with_row_index("flow")
-            .with_columns(role=port_role(pl.col("broadcast"), pl.col("same_network")))
             .with_columns(probe=is_probe(pl.col("empty") | (role == "ping"), role, sent_each))
             .collect(engine="in-memory")
         )
@@ -113,11 +118,14 @@ class Part:
         book = self.census.site.address_book(ends)
         found = looked_up(ends.to_frame("address"), book, "address")
         source, target = found[: rows.height], found[rows.height :]
+        same_network = (source["network"] == target["network"]).fill_null(False)
         return rows.with_columns(
-            *target.select("subnet", "broadcast"),
+            target["subnet"],
+            # Across the Internet, an address that ends in .255 is a host like any other.
+            broadcast=target["multicast"] | (target["last"] & (target["home"] | same_network)),
             source_home=source["home"],
             target_home=target["home"],
-            same_network=(source["network"] == target["network"]).fill_null(False),
+            same_network=same_network,
         ).with_columns(direction=direction_of(pl.col("source_home"), pl.col("target_home")))
 
     def named(self, located: pl.DataFrame) -> pl.DataFrame:

@@ -1,5 +1,8 @@
 """How regular a channel's calls are."""
 
+import math
+from collections.abc import Iterator
+
 import polars as pl
 
 from flowmoth.features.rollups import calls as packed
@@ -26,8 +29,11 @@ _SAME_CALL_SECONDS = 0.75
 _NIGHT_SECONDS = 6 * HOUR
 _FEWEST_HOURLY_GAPS = 10
 _MOST_SAMPLE_GAPS = 120
+_MOST_TIMERS = 6
+_FEWEST_ROUNDS = 8
+_SHORTEST_TURN_SECONDS = 5
 # The share of gaps in each band when calls come at random: as they are, and once picked over.
-_CHANCE = {"wide": (0.42, 0.58), "narrow": (0.10, 0.16)}
+_CHANCE, _CHANCE_PICKED = {"wide": 0.42, "narrow": 0.10}, {"wide": 0.58, "narrow": 0.16}
 _BANDS = {"wide": (0.5, 1.6), "narrow": (0.9, 1.1)}
 _TIME, _GAP, _CALL = pl.col("time"), pl.col("gap"), pl.col("calls")
 
@@ -88,15 +94,19 @@ def rhythm_measures(calls: pl.DataFrame) -> pl.DataFrame:
 
     An implant may make several connections each time it wakes, and its operator may change its
     pace. So where the calls as a whole have no rhythm, the check-ins or the steady hours may.
+    Failing those, the calls may be those of several timers.
     """
     gaps = _gaps(
         _gaps(calls.select("subject", "time", "stretch")).filter(_begins(_SAME_CALL_SECONDS))
     )
-    whole = _measure(gaps, 0)
+    whole = _measure(gaps, _CHANCE)
     is_steady = (pl.col("steadiness") >= 0.8) & (pl.col("certainty") >= 4)
     rest = gaps.filter(~SUBJECT.is_in(whole.filter(is_steady)["subject"].implode()))
-    tries = [whole, _measure(_check_ins(rest), 1), _measure(_steady_hours(rest), 1, "hour")]
-    best = pl.concat(tries).sort(is_steady, "certainty", "period", descending=True)
+    check_ins = _measure(_check_ins(rest), _CHANCE_PICKED)
+    tries = pl.concat([whole, check_ins, _measure(_steady_hours(rest), _CHANCE_PICKED, "hour")])
+    rest = rest.filter(~SUBJECT.is_in(tries.filter(is_steady)["subject"].implode()))
+    best = pl.concat([tries, *_several_timers(rest)])
+    best = best.sort(is_steady, "certainty", "period", descending=True)
     return best.unique("subject", keep="first")
 
 
@@ -133,7 +143,38 @@ def _steady_hours(gaps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _measure(gaps: pl.DataFrame, variant: int, *paced_by: str) -> pl.DataFrame:
+def _several_timers(gaps: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Where n timers take turns, as two implants or hosts behind one address do, every nth call
+    keeps time. Sums of gaps are more alike than gaps, so only a clear rhythm is given.
+    """
+    gaps = gaps.with_columns(
+        turn=pl.int_range(pl.len()).over("stretch"), calls=pl.len().over(SUBJECT)
+    )
+    for timers in range(2, _MOST_TIMERS + 1):
+        gaps = gaps.filter(pl.col("calls") > _FEWEST_ROUNDS * timers)
+        if gaps.is_empty():
+            return
+        rounds = _gaps(gaps.filter(pl.col("turn") % timers == 0))
+        yield _measure(rounds, _chance_of_sums(timers)).filter(
+            pl.col("steadiness") >= 0.9,
+            pl.col("certainty") >= 6,
+            pl.col("period") >= _SHORTEST_TURN_SECONDS * timers,
+        )
+
+
+def _chance_of_sums(terms: int) -> dict[str, float]:
+    """`_CHANCE_PICKED` for sums of so many random gaps, which follow Erlang's distribution."""
+
+    def longer_than(medians: float) -> float:
+        mean_gaps = medians * (terms - 1 / 3)
+        return math.exp(-mean_gaps) * sum(mean_gaps**n / math.factorial(n) for n in range(terms))
+
+    wide, narrow = (longer_than(low) - longer_than(high) for low, high in _BANDS.values())
+    # The same margins as `_CHANCE_PICKED` has over the true shares of single gaps.
+    return {"wide": 1 - 0.67 * (1 - wide), "narrow": 2.3 * narrow}
+
+
+def _measure(gaps: pl.DataFrame, chance: dict[str, float], *paced_by: str) -> pl.DataFrame:
     """Nights, when a machine is off, count neither for a rhythm nor against it."""
     ratio = _GAP / pl.col("period")
     steady = ratio.is_between(*_BANDS["wide"])
@@ -157,7 +198,7 @@ def _measure(gaps: pl.DataFrame, variant: int, *paced_by: str) -> pl.DataFrame:
         )
     )
     # The median lies in every band, so one gap is no evidence.
-    digits = (_divergence(pl.col(band), _CHANCE[band][variant]) for band in _BANDS)
+    digits = (_divergence(pl.col(band), chance[band]) for band in _BANDS)
     certainty = (pl.col("gaps") - 1) * pl.max_horizontal(digits)
     return measured.select(
         "subject", "period", "jitter", "gaps", "gap_sample", steadiness="wide", certainty=certainty

@@ -2,36 +2,45 @@
 
 import polars as pl
 
+from flowmoth.features.connection import FTP_DATA_PORT
 from flowmoth.features.subjects.channels import CHANNEL_MEASURES, conversations, measure_channels
 from flowmoth.features.subjects.measure import category, count, either, size
-from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.part import BUSY_SECONDS, Part
 from flowmoth.features.subjects.table import Subjects, Table, in_groups_of
 
-_LEAST_BYTES = 500_000
-_FTP_DATA_PORT = 20
+_LEAST_BYTES, _LEAST_TWO_WAY_BYTES = 500_000, 500_000_000
 # Without the port: FTP takes a new one for each file.
 _KEY = ("source", "peer")
 _SENT, _RECEIVED, _ROLE = pl.col("sent"), pl.col("received"), pl.col("role")
 
 
 def _uploads(part: Part) -> Subjects | None:
-    """Only what is lopsided counts, so that downloads from the peer hide nothing.
+    """Only what is lopsided counts, so that downloads from the peer hide nothing. Nor can the peer
+    hide gigabytes by sending much back: such connections are a subject of their own.
 
     Small requests count too where they are a real part of it, and not a channel beside it.
     """
-    rows = conversations(part, _SENT > 2 * _RECEIVED, pl.col("failed") == 0)
+    sending = conversations(part, _SENT > _RECEIVED, pl.col("failed") == 0)
+    sending = sending.with_columns(two_way=_SENT <= 2 * _RECEIVED)
+    rows = sending.filter(two_way=False)
     in_bulk = (_SENT * pl.col("bulk")).sum().over(_KEY) / _SENT.sum().over(_KEY)
     rows = in_groups_of(
         rows.filter(pl.col("bulk") | (in_bulk < 0.9)), _KEY, _SENT.sum() >= _LEAST_BYTES
     )
+    huge = _SENT.sum() >= _LEAST_TWO_WAY_BYTES
+    rows = pl.concat([rows, in_groups_of(sending.filter("two_way"), (*_KEY, "two_way"), huge)])
     if rows.is_empty():
         return None
-    ratio, each = _SENT / _RECEIVED.clip(1), _SENT / pl.col("connections")
-    return Subjects(measure_channels(rows, part).with_columns(ratio=ratio, sent_each=each), rows)
+    subjects = measure_channels(rows, part, BUSY_SECONDS.sum().alias("busy")).with_columns(
+        ratio=_SENT / _RECEIVED.clip(1),
+        sent_each=_SENT / pl.col("connections"),
+        pace=pl.when(pl.col("busy") > 0).then(_SENT / pl.col("busy")),
+    )
+    return Subjects(subjects, rows)
 
 
 def _fetches(part: Part) -> Subjects | None:
-    is_ftp_data = pl.col("id.orig_p") == _FTP_DATA_PORT
+    is_ftp_data = pl.col("id.orig_p") == FTP_DATA_PORT
     rows = conversations(
         part,
         pl.col("direction") == "inbound",
@@ -51,11 +60,13 @@ def _fetches(part: Part) -> Subjects | None:
 
 UPLOADS = Table(
     "uploads",
-    "A host's connections to one peer that mostly sent, from 500 kB in all.",
+    "A host's connections to one peer that mostly sent, from 500 kB in all. Those that got half "
+    "as much back or more have a row of their own, from 500 MB.",
     (
         *CHANNEL_MEASURES,
         count("ratio", "the data sent for each byte received", "times"),
         size("sent_each", "the data sent in an average connection"),
+        size("pace", "the data sent in a second"),
     ),
     _uploads,
 )
