@@ -16,7 +16,7 @@ from flowmoth.models.calibration import DEFAULT_FALSE_ALARM_RATE
 from flowmoth.models.cross_fitting import CrossFit
 from flowmoth.models.detector import Detector
 from flowmoth.models.fitting import cross_fitted, fit_baseline, training_rows
-from flowmoth.models.partition import training_folds
+from flowmoth.models.partition import recurring_rows, training_folds
 from flowmoth.models.scorers.neighbors.references import labelled_scorer
 from flowmoth.models.scorers.protocol import Rows
 from flowmoth.neighbors.index import NeighborIndex
@@ -28,7 +28,8 @@ Contender = Detector | Callable[[pl.DataFrame], np.ndarray]
 def ours(rows: Batch, seed: int, *, extras: bool) -> dict[str, Contender]:
     """The steps of `flowmoth train`, taken so that the scorers share their trees and one search."""
     training = training_rows(rows, DEFAULT_FALSE_ALARM_RATE)
-    steps = CrossFit(training, partial(training_folds, rows), seed, n_jobs=1)
+    known = recurring_rows(rows, training.false_alarm_rate)
+    steps = CrossFit(training, partial(training_folds, rows), known, seed, n_jobs=1)
     found = {name: cross_fitted(rows, steps, name) for name in ("fused", "neighbors", "trees")}
     if not extras:
         return found

@@ -140,7 +140,10 @@ def test_from_one_table_to_a_comparison_in_every_format(flowmoth, table, model, 
     )
     assert float(line["difference_low"]) == area["difference_interval"][0] < 0
     assert f"| ROC AUC | 1.000 | {area['value']:.3f} |" in printed("markdown")
-    assert f"ROC AUC & 1.000 & {area['value']:.3f}" in printed("latex")
+    latex = printed("latex")
+    assert f"ROC AUC & 1.000 & {area['value']:.3f}" in latex
+    assert r"figure & difference & 95\% interval & p \\" in latex
+    assert "continued" not in latex
     assert "bayes against table" in printed("text")
 
 

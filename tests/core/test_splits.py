@@ -4,7 +4,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowmoth.core.sampling import fair_quota, fair_sample, proportional_sample
-from flowmoth.core.splits import Ties, deal_folds, duplicate_groups, row_fingerprints, split_rows
+from flowmoth.core.splits import (
+    Ties,
+    deal_folds,
+    duplicate_groups,
+    recurring,
+    row_fingerprints,
+    split_rows,
+)
 
 
 def test_equal_rows_share_a_group_whatever_their_form():
@@ -78,3 +85,15 @@ def test_only_the_commonest_classes_are_thinned():
     kept = fair_sample(classes, 404, np.random.default_rng(0))
     assert np.bincount(classes[kept]).tolist() == [200, 200, 4]
     assert len(fair_sample(classes, 5000, np.random.default_rng(0))) == len(classes)
+
+
+def test_a_much_repeated_normal_row_recurs_unless_it_is_one_burst():
+    groups, is_normal = np.arange(1000), np.ones(1000, bool)
+    groups[0:1000:25], groups[501:524], groups[1:1000:100], groups[2:1000:25] = -1, -2, -3, -4
+    is_normal[groups == -4] = False
+
+    def found(times=None, rate=0.01):
+        return set(groups[recurring(Ties(groups, times), is_normal, rate)])
+
+    assert found() == found(np.full(1000, np.nan)) == {-1, -2}
+    assert found(np.arange(1000.0)) == found(rate=0.3) == {-1}

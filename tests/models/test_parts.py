@@ -3,7 +3,9 @@ import polars as pl
 import pytest
 
 import flowmoth
-from flowmoth.models.partition import hold_out, training_folds
+from flowmoth.core.schema import ReadOptions
+from flowmoth.core.splits import with_ties
+from flowmoth.models.partition import hold_out, recurring_rows, training_folds
 from flowmoth.simulate.network import simulate_connections
 from flowmoth.simulate.zeek import write_zeek
 from tests.tables import labelled_table
@@ -35,3 +37,13 @@ def test_traffic_is_cut_into_blocks_of_time_and_every_attack_is_learnt(tmp_path)
     for _, held in folds:
         assert np.count_nonzero(np.diff(held) > 1) < 30
     assert set(hold_out(batch, 0).fit.labels) == set(batch.labels)
+
+
+def test_only_folds_that_keep_copies_together_need_to_know_which_rows_recur():
+    table = labelled_table(300)
+    rows = pl.concat([table, *[table.filter(label="normal").head(1)] * 30])
+    assert recurring_rows(flowmoth.read(rows), 0.01).sum() == 31
+    by_host = with_ties(flowmoth.read(rows), ReadOptions(group="service"))
+    assert not recurring_rows(by_host, 0.01).any()
+    traffic = flowmoth.read(simulate_connections(0, 0.05, hosts=2))
+    assert not recurring_rows(traffic.take(np.zeros(50, int)), 0.01).any()

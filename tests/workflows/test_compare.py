@@ -134,3 +134,17 @@ def test_a_rival_reads_traffic_in_the_order_of_a_model():
 def test_a_rival_that_cannot_serve_is_named(classifier, cause):
     with pytest.raises(FlowmothError, match=cause):
         flowmoth.rival(TEST, TEST, classifier)
+
+
+def test_one_much_repeated_normal_row_does_not_set_a_rivals_threshold():
+    rng = np.random.default_rng(0)
+
+    def table():
+        size = np.concatenate([rng.normal(0, 1, 1500), rng.normal(4, 1, 500), np.full(150, 5.0)])
+        labels = np.repeat(["normal", "attack", "normal"], [1500, 500, 150])
+        return pl.DataFrame({"size": size, "label": labels})
+
+    name = "sklearn.neighbors:KNeighborsClassifier(n_neighbors=25)"
+    verdicts = flowmoth.rival(table(), table(), name, false_alarm_rate=0.02)
+    assert verdicts.filter(label="attack")["alert"].mean() > 0.8
+    assert verdicts.filter(label="normal")["alert"].mean() < 0.035

@@ -38,6 +38,21 @@ def test_every_row_goes_whole_to_one_side_with_its_copies(split):
     assert not split(rows, test_share=0.2, seed=1)[1].equals(test)
 
 
+def test_much_repeated_normal_rows_go_to_training_and_repeated_attacks_to_both(split):
+    common = pl.concat([PLAIN.filter(label=label).head(6) for label in ("normal", "flood")])
+    train, test = split(pl.concat([PLAIN, *[common] * 50]))
+    assert len(train) + len(test) == len(PLAIN) + 600
+    assert set(test.join(common, on="noise")["label"]) == {"flood"}
+    rarer = len(PLAIN.filter(label="normal"))
+    assert len(test.filter(label="normal")) == pytest.approx(0.3 * rarer, rel=0.15)
+
+
+def test_a_test_file_keeps_normal_rows_when_all_are_much_repeated(split):
+    normal = PLAIN.filter(label="normal").head(10)
+    _, test = split(pl.concat([PLAIN.filter(pl.col("label") != "normal"), *[normal] * 50]))
+    assert len(test.filter(label="normal")) == 150
+
+
 def test_groups_and_minutes_stay_on_one_side(split):
     for column, options in (("src_ip", {"group": "src_ip"}), ("timestamp", {})):
         train, test = split(TIMED, **options)

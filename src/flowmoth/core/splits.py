@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from flowmoth.core.schema import GROUP, NO_TIME, TIME, Batch, ReadOptions
+from flowmoth.core.schema import GROUP, NO_TIME, NORMAL, TIME, Batch, ReadOptions
 from flowmoth.errors import InputError
 
 Fold = tuple[np.ndarray, np.ndarray]
@@ -16,6 +16,7 @@ Fold = tuple[np.ndarray, np.ndarray]
 
 _BLOCKS_PER_PART = 4
 _MINUTE = 60.0
+_FEWEST_RECURRING, _RECURRING_SHARE, _LEAST_SPAN = 20, 0.1, 0.2
 
 
 def row_fingerprints(features: pl.DataFrame) -> np.ndarray:
@@ -80,6 +81,22 @@ class Ties:
 
 
 _NO_TIES = Ties()
+
+
+def recurring(copies: Ties, is_normal: np.ndarray, false_alarm_rate: float) -> np.ndarray:
+    """Which normal rows will come again. The groups of `copies` are those of equal rows.
+
+    They have enough copies to use up much of the rate of false alarms. Where there are times, the
+    copies must also be spread over them, since one burst may never return.
+    """
+    rows = pl.DataFrame({GROUP: copies.groups, NORMAL: is_normal})
+    many = max(_FEWEST_RECURRING, _RECURRING_SHARE * false_alarm_rate * is_normal.sum())
+    recurs = pl.len() >= many
+    if copies.times is not None:
+        rows = rows.with_columns(pl.Series(TIME, copies.times).fill_nan(None).rank("min"))
+        span = (pl.col(TIME).max() - pl.col(TIME).min()) / max(rows[TIME].count(), 1)
+        recurs &= (span >= _LEAST_SPAN).fill_null(True)
+    return is_normal & rows.select(recurs.over(GROUP, NORMAL)).to_series().to_numpy()
 
 
 def with_ties(batch: Batch, options: ReadOptions) -> Batch:

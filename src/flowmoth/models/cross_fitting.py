@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flowmoth.core.splits import Fold, duplicate_groups
+from flowmoth.core.splits import Fold
 from flowmoth.core.tally import Progress, no_progress
 from flowmoth.models.calibration import likely_mislabelled, threshold_for
 from flowmoth.models.scorers.fusion import Fusion, Member
@@ -33,26 +33,25 @@ _TREE_VOTES = 2.0
 _ATTACKS_PER_FOLD = 500
 _DEALS, _FEW_NORMAL_ROWS = 4, 5000
 _SEEDS_APART = 2**32
-_FEWEST_RECURRING, _RECURRING_SHARE = 20, 0.1
 
 
 class CrossFit:
     """The steps of training, each taken once and only when a scorer needs it.
 
-    `deal` gives the folds for a seed. `copies_recur` is false where the folds stand for other
-    hosts or days, on which a row's copies may never be seen.
+    `deal` gives the folds for a seed. `recurring` marks the normal rows that the finished model
+    scores, since it will meet them again.
     """
 
     def __init__(
         self,
         training: TrainingRows,
         deal: Callable[[int], list[Fold]],
+        recurring: np.ndarray,
         seed: int,
         n_jobs: int | None,
         progress: Progress = no_progress,
-        copies_recur: bool = True,
     ) -> None:
-        self._copies_recur = copies_recur
+        self._recurring = recurring
         self.training, self._seed, self._n_jobs, self._progress = training, seed, n_jobs, progress
         self._deal, is_attack = deal, training.fit_classes > 0
         # The search is checked on the first fold, which should therefore hold both kinds of row.
@@ -78,21 +77,10 @@ class CrossFit:
         neighbors = labelled_scorer(self.training, weights, self._seed)
         members.append(Member(replace(neighbors, search=record), *terms["neighbors"]))
         fusion, normal, scores = Fusion(tuple(members)), scored[is_normal], total[is_normal]
-        known = self._recurring(normal)
+        known = self._recurring[normal]
         scores[known] = fusion.scores(self.training.fit.take(normal[known]), self._n_jobs)
         suspect = likely_mislabelled(scores, total[~is_normal], self.training.false_alarm_rate)
         return fusion, scores[~suspect], normal[suspect]
-
-    def _recurring(self, normal: np.ndarray) -> np.ndarray:
-        """Which of these rows have so many copies that they will come again.
-
-        The model will then know them. Scored as strangers, one such row's copies could use up the
-        whole rate of false alarms, and lift the threshold far above what other rows need.
-        """
-        groups = duplicate_groups(self.training.fit.frame[normal])
-        allowed = self.training.false_alarm_rate * len(normal)
-        many = max(_FEWEST_RECURRING, _RECURRING_SHARE * allowed)
-        return (np.bincount(groups)[groups] >= many) & self._copies_recur
 
     def _forests(self, count: int) -> list[tuple[Forest, np.ndarray]]:
         if len(self._grown) < count:

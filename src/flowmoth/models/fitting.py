@@ -16,7 +16,7 @@ from flowmoth.models.cross_fitting import CrossFit
 from flowmoth.models.detector import Detector
 from flowmoth.models.familiarity import Familiarity
 from flowmoth.models.normal_profile import NormalProfile
-from flowmoth.models.partition import hold_out, is_grouped, split_kind, training_folds
+from flowmoth.models.partition import hold_out, recurring_rows, split_kind, training_folds
 from flowmoth.models.scorers.fusion import Fusion, Member
 from flowmoth.models.scorers.neighbors.references import normal_reference, remotest
 from flowmoth.models.scorers.neighbors.scorer import Contrast, NeighborScorer
@@ -44,8 +44,8 @@ def fit_labelled(
     if scorer == "rules":
         return _fit_rules(batch, false_alarm_rate, seed, n_jobs, progress)
     deal = partial(training_folds, batch)
-    training, recur = training_rows(batch, false_alarm_rate), not is_grouped(batch)
-    steps = CrossFit(training, deal, seed, n_jobs, progress, recur)
+    known = recurring_rows(batch, false_alarm_rate)
+    steps = CrossFit(training_rows(batch, false_alarm_rate), deal, known, seed, n_jobs, progress)
     return cross_fitted(batch, steps, scorer)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flowmoth.core.schema import GROUP, NORMAL, Batch
-from flowmoth.core.splits import Fold, Ties, split_rows
+from flowmoth.core.splits import Fold, Ties, recurring, split_rows
 from flowmoth.errors import InputError
 
 N_FOLDS = 5
@@ -59,13 +59,25 @@ def hold_out(batch: Batch, seed: int) -> HoldOut:
     return HoldOut(batch.take(fit), batch.take(validation), batch.take(normal))
 
 
-def is_grouped(batch: Batch) -> bool:
+def recurring_rows(batch: Batch, false_alarm_rate: float) -> np.ndarray:
+    """The normal rows that a finished model will know, though their folds hold out every copy.
+
+    Scored as strangers, one such row's copies could lift the threshold far above what other rows
+    need. Folds of groups or of traffic part copies, and so show by themselves which rows recur.
+    """
+    ties = Ties.of(batch)
+    if ties.groups is None or _is_grouped(batch):
+        return np.zeros(len(batch), bool)
+    return recurring(ties, _normal_rows(batch), false_alarm_rate)
+
+
+def _is_grouped(batch: Batch) -> bool:
     return batch.context is not None and GROUP in batch.context
 
 
 def split_kind(batch: Batch) -> str:
     """What a split of these rows keeps whole."""
-    ties, grouped = Ties.of(batch), is_grouped(batch)
+    ties, grouped = Ties.of(batch), _is_grouped(batch)
     if ties.times is None:
         return "groups" if grouped else "copies of a row"
     return "groups and blocks of time" if grouped else "blocks of time"

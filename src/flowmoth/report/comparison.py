@@ -110,8 +110,11 @@ def _value(figure: Figure | None) -> float | None:
     return None if figure is None else figure.value
 
 
-def each_detector(result: Comparison) -> Iterator[Section]:
-    """The first one's intervals, and each other's with its tests against the first."""
+def each_detector(result: Comparison, apart: bool = False) -> Iterator[Section]:
+    """The first one's intervals, and each other's with its tests against the first.
+
+    With `apart` the tests have a table of their own, since both are too wide for a printed page.
+    """
     first, *others = result.detectors
 
     def estimate(each: Contender, name: str) -> list[str]:
@@ -120,16 +123,20 @@ def each_detector(result: Comparison) -> Iterator[Section]:
         return [_label(result, name), value, interval]
 
     columns = ["figure", ">value", ">95% interval"]
-    rows = [estimate(first, name) for name in _names(first)]
-    yield Section(first.name, groups_note(result.groups), (), columns, rows)
+    for each in result.detectors if apart else [first]:
+        rows = [estimate(each, name) for name in _names(each)]
+        yield Section(each.name, groups_note(result.groups), (), columns, rows)
     note = (
         "Differences are in points, or hundredths. The test is paired by "
         + ("row" if result.groups is None else "group")
         + ", and p has Holm's adjustment for several detectors" * (len(others) > 1)
     )
-    columns = [*columns, ">difference", ">95% interval", ">p"]
+    shown = 1 if apart else len(columns)
+    columns = [*columns[:shown], ">difference", ">95% interval", ">p"]
     for other in others:
-        rows = [estimate(other, name) + _test(other.figures[name]) for name in _names(other)]
+        rows = [
+            estimate(other, name)[:shown] + _test(other.figures[name]) for name in _names(other)
+        ]
         yield Section(f"{other.name} against {first.name}", f"{note}.", (), columns, rows)
 
 
@@ -155,7 +162,7 @@ def comparison_tables(result: Comparison) -> list[Section]:
     """For a paper, as Markdown or LaTeX."""
     figures = all_figures(result)
     figures = replace(figures, note=" ".join([figures.note, *caveats(result)]))
-    parts = [figures, by_family(result), *each_detector(result), on_new_rows(result)]
+    parts = [figures, by_family(result), *each_detector(result, apart=True), on_new_rows(result)]
     return [part for part in parts if part]
 
 

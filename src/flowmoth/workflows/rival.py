@@ -17,8 +17,8 @@ from flowmoth.core.tally import Progress, Tally, no_progress
 from flowmoth.errors import InputError
 from flowmoth.features.encoding import Encoder
 from flowmoth.io.table_file import table_writer
-from flowmoth.models.calibration import Calibration, check_false_alarm_rate
-from flowmoth.models.partition import training_folds
+from flowmoth.models.calibration import Calibration, check_false_alarm_rate, likely_mislabelled
+from flowmoth.models.partition import recurring_rows, training_folds
 from flowmoth.pipeline.inputs import Data, input_paths, open_inputs
 from flowmoth.pipeline.labels import labelled_rows
 from flowmoth.selection.study.outside import checked_classifier, fitting, prepared, warning_once
@@ -120,19 +120,23 @@ def _fit(
 
     def held_out_scores(fold: Fold) -> np.ndarray:
         learnt, held = fold
-        return _scores(fitted(learnt, is_attack[learnt]), rows[held[~is_attack[held]]])
+        return _scores(fitted(learnt, is_attack[learnt]), rows[held])
 
-    folds = [fold for fold in training_folds(batch, seed) if not is_attack[fold[1]].all()]
-    scores = []
-    for own in map_threads(held_out_scores, folds, n_jobs):
-        scores.append(own)
-        progress("Fitting", len(scores) / (len(folds) + 2))
+    folds, scores = training_folds(batch, seed), np.full(len(rows), np.nan)
+    for done, own in enumerate(map_threads(held_out_scores, folds, n_jobs)):
+        scores[folds[done][1]] = own
+        progress("Fitting", (done + 1) / (len(folds) + 2))
+    detector, scored = fitted(slice(None), is_attack), ~np.isnan(scores)
+    if (known := recurring_rows(batch, rate)).any():
+        scores[known] = _scores(detector, rows[known])
+    normal = scores[scored & ~is_attack]
+    normal = normal[~likely_mislabelled(normal, scores[scored & is_attack], rate)]
     attacks = families.filter(is_attack)
     names, codes = attacks.unique().sort(), attacks.rank("dense").to_numpy() - 1
     return _Fitted(
         encoder,
-        fitted(slice(None), is_attack),
-        Calibration.fit(np.concatenate(scores), rate),
+        detector,
+        Calibration.fit(normal, rate),
         names,
         fitted(is_attack, codes) if len(names) > 1 else None,
     )

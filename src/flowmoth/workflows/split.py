@@ -13,11 +13,12 @@ import polars as pl
 
 from flowmoth.core.atomic import atomic_write, check_output
 from flowmoth.core.schema import GROUP, NORMAL, TIME, WHOLE_ROW, Batch, ReadOptions
-from flowmoth.core.splits import Ties, row_fingerprints, split_forward, split_rows
+from flowmoth.core.splits import Ties, recurring, row_fingerprints, split_forward, split_rows
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError, OutputError
 from flowmoth.io.labels import label_key, listing, map_distinct
 from flowmoth.io.table_file import table_writer
+from flowmoth.models.calibration import DEFAULT_FALSE_ALARM_RATE
 from flowmoth.pipeline.inputs import Data, input_paths, open_inputs
 from flowmoth.pipeline.labels import no_labels
 
@@ -125,11 +126,13 @@ def _sides(
     kept_whole = "each group" if grouped else "copies of a row"
     if not forward:
         classes = keys["label"].rank("dense").fill_null(0).to_numpy()
-        parts = split_rows(classes, [1 - test_share, test_share], seed, Ties(groups, times))
+        ties = Ties(groups, times)
+        _, held = split_rows(classes, [1 - test_share, test_share], seed, ties)
+        tested = np.isin(np.arange(len(keys)), held)
+        if not grouped:
+            tested = _without_recurring(tested, keys["family"], ties, tally)
         how = "at random" if times is None else "in blocks of time"
-        return [
-            np.isin(np.arange(len(keys)), part) for part in parts
-        ], f"{how}, with {kept_whole} on one side"
+        return [~tested, tested], f"{how}, with {kept_whole} on one side"
     if times is None:
         raise InputError("--forward needs the rows' times: name their column with --time")
     earlier, later = split_forward(times, test_share)
@@ -139,6 +142,22 @@ def _sides(
     known = later & np.isin(groups, groups[earlier])
     tally.add("skipped", "later rows of groups that are in training", int(known.sum()))
     return [earlier, later & ~known], f"forward in time, with {kept_whole} on one side"
+
+
+def _without_recurring(
+    tested: np.ndarray, families: pl.Series, copies: Ties, tally: Tally
+) -> np.ndarray:
+    """Any real training set would have a normal row that fills the table.
+
+    As a stranger in the test file, that one row would decide the false alarms of every detector.
+    """
+    is_normal = families.eq_missing(NORMAL).to_numpy()
+    known = recurring(copies, is_normal, DEFAULT_FALSE_ALARM_RATE)
+    kept = tested & ~np.isin(np.asarray(copies.groups), np.asarray(copies.groups)[known])
+    if not (known.any() and (kept & is_normal).any()):
+        return tested
+    tally.note(f"all {known.sum():,} copies of much-repeated normal rows go to the training file")
+    return kept
 
 
 def _left_out(
