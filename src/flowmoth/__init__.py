@@ -19,6 +19,7 @@ _EXPORTS = {
     "extract": "workflows.extract",
     "select": "workflows.select",
     "calibrate": "workflows.calibrate",
+    "refit": "workflows.refit",
     "on_cluster": "cluster",
     "Detector": "models.detector",
     "DetectorClassifier": "workflows.estimator",

@@ -58,7 +58,7 @@ def test_a_file_switches_off_edits_or_adds(tmp_path, encoding):
 
 def test_a_shared_exclusion_can_be_replaced(tmp_path):
     (tmp_path / "exclusions.toml").write_text(
-        '[[exclusions]]\nname = "mail client"\nleaves = 0.1\nif = [{ input = "role", is = "web" }]'
+        '[[exclusions]]\nname = "popular peer"\nleaves = 0.1\nif = [{ input = "role", is = "web" }]'
     )
     assert families(tmp_path) == ["dns tunnel", "port scan"]
 
@@ -104,7 +104,7 @@ def test_the_manuals_new_detection_is_short_and_works(tmp_path):
         ('"odd"', '"odd"\nsummary = "{perod}"', "did you mean 'period'"),
         ('"odd"', '"odd"\nidle = "soon"', "not a time"),
         ('"odd"', '"odd"\ngroup = []', "at least one"),
-        ('"odd"', '"odd"\nversion = 2', "needs a newer flowmoth"),
+        ('"odd"', '"odd"\nversion = 3', "needs a newer flowmoth"),
         ("[[rules]]", "[[rules]", "not valid TOML"),
     ],
 )

@@ -26,7 +26,7 @@ def extract(
     ],
     log: Annotated[
         str,
-        typer.Option(metavar="KIND", help="The log to write, such as dns or http, or channels."),
+        typer.Option(metavar="KIND", help="The log to write, such as dns; or channels or peers."),
     ] = "conn",
     incident: Annotated[
         str | None,
@@ -63,6 +63,8 @@ def extract(
             tally=job.tally,
             **vars(judging),
         )
-        noun = {"conn": "connection", "channels": "channel"}.get(log, f"{log} record")
+        noun = {"conn": "connection", "channels": "channel", "peers": "peer"}.get(
+            log, f"{log} record"
+        )
         noun = "packet" if output.suffix.lower() in workflow.CAPTURE_ENDINGS else noun
         job.say(f"{counted(rows, noun)} written to {output}")

@@ -18,6 +18,7 @@ from flowmoth.cli.extract import extract
 from flowmoth.cli.hunt import hunt
 from flowmoth.cli.incidents import incidents
 from flowmoth.cli.inspect import inspect
+from flowmoth.cli.refit import refit
 from flowmoth.cli.reproduce import reproduce
 from flowmoth.cli.rival import rival
 from flowmoth.cli.select import select
@@ -63,6 +64,7 @@ for command in (
     rival,
     evaluate,
     calibrate,
+    refit,
     inspect,
     extract,
     reproduce,

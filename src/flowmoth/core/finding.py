@@ -174,6 +174,8 @@ class Behaviour:
     """The pause, in seconds, that ends an incident."""
     yields_to: tuple[str, ...] = ()
     """Families that explain the same records better. "*" is any other."""
+    yields_whole: bool = False
+    """Whether a verdict is dropped as soon as such a family explains any of its records."""
     summary: str = (
         "{connections:connection} to {targets:host}{service}{when}[, {data}][, {failures}]"
     )

@@ -19,11 +19,12 @@ from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import Bound, Rule
 
 _MOST_MEASURED_REASONS = 2
+_FULL_SUSPICION = 2.0
 _NOTABLE_FACTOR = 0.9
 
 
 @dataclass(frozen=True)
-class Sign:
+class Trigger:
     """A rule that speaks for the behaviour. Its weight is the most confidence that it gives."""
 
     rule: Rule
@@ -44,12 +45,14 @@ class Detection:
     name: str
     table: str
     needs: tuple[Capability, ...]
-    signs: tuple[Sign, ...]
+    triggers: tuple[Trigger, ...]
     exclusions: tuple[Exclusion, ...]
     reasons: tuple[str, ...]
     """Templates over the table's measures."""
     behaviour_fields: Mapping[str, Any]
     """The fields of its `Behaviour` that the file gives."""
+    raised_by_signs: float
+    """The most that a peer's signs add to the severity."""
 
     @cached_property
     def behaviour(self) -> Behaviour:
@@ -63,40 +66,47 @@ class Detection:
 
     @cached_property
     def rule_base(self) -> RuleBase:
-        """The signs, which conclude the family, and then the exclusions, which conclude normal."""
-        signs = (sign.rule for sign in self.signs)
-        return self._rule_base((*signs, *(exclusion.rule for exclusion in self.exclusions)))
+        """The triggers, which conclude the family, and the exclusions, which conclude normal."""
+        triggers = (trigger.rule for trigger in self.triggers)
+        return self._rule_base((*triggers, *(exclusion.rule for exclusion in self.exclusions)))
 
     def score(self, subjects: pl.DataFrame) -> pl.DataFrame:
         """For each row: `confidence`, `unexplained`, `severity`, the leading `rule`, and the
         factor that each exclusion `left`. Among rules that hold alike, the first leads.
         """
         strengths = self.rule_base.strengths(subjects, n_jobs=1)
-        signs = strengths[:, : len(self.signs)] * [sign.rule.weight for sign in self.signs]
+        triggers = self._firing(subjects, strengths)
         taken = [1 - exclusion.leaves for exclusion in self.exclusions]
-        left = 1 - strengths[:, len(self.signs) :] * taken
-        severities = np.array([(s.severity, s.inbound_severity) for s in self.signs]).T
+        left = 1 - strengths[:, len(self.triggers) :] * taken
+        severities = np.array([(s.severity, s.inbound_severity) for s in self.triggers]).T
         inbound = (
-            subjects.get_column("direction", default=pl.Series([""] * len(signs))) == "inbound"
+            subjects.get_column("direction", default=pl.Series([""] * len(triggers))) == "inbound"
         )
         severities = severities[inbound.to_numpy().astype(int)]
         # A grave rule that holds well enough to raise an incident leads a milder one.
-        best = signs.max(axis=1, keepdims=True)
-        worth = np.where(signs >= np.minimum(best, 0.5), signs * severities, 0)
+        best = triggers.max(axis=1, keepdims=True)
+        worth = np.where(triggers >= np.minimum(best, 0.5), triggers * severities, 0)
         leading = (worth >= 0.95 * worth.max(axis=1, keepdims=True)).argmax(axis=1)
-        rows = np.arange(len(signs))
+        rows, raised = np.arange(len(triggers)), 0.0
+        if self.raised_by_signs:
+            suspicion = subjects["suspicion"].fill_null(0).to_numpy()
+            raised = self.raised_by_signs * (suspicion / _FULL_SUSPICION).clip(0, 1)
         return pl.DataFrame(
             {
-                "confidence": (signs[rows, leading] * left.prod(axis=1)).round(4),
+                "confidence": (triggers[rows, leading] * left.prod(axis=1)).round(4),
                 "unexplained": left.prod(axis=1).round(4),
-                "severity": severities[rows, leading],
-                "rule": pl.Series([sign.rule.name for sign in self.signs]).gather(leading),
+                "severity": np.minimum(severities[rows, leading] + raised, 1).round(4),
+                "rule": pl.Series([trigger.rule.name for trigger in self.triggers]).gather(leading),
                 **{
                     f"left {e.rule.name}": left[:, at].round(3)
                     for at, e in enumerate(self.exclusions)
                 },
             }
         )
+
+    def _firing(self, subjects: pl.DataFrame, strengths: np.ndarray) -> np.ndarray:
+        """(rows, triggers): the confidence that each would give."""
+        return strengths[:, : len(self.triggers)] * [one.rule.weight for one in self.triggers]
 
     def _rule_base(self, rules: tuple[Rule, ...]) -> RuleBase:
         used = {condition.input for rule in rules for condition in rule.conditions}
@@ -107,9 +117,9 @@ class Detection:
         return RuleBase(inputs, rules, (NORMAL, self.behaviour_fields["family"]))
 
     def _leading(self, measures: Mapping[str, Any]) -> Rule:
-        rules = {sign.rule.name: sign.rule for sign in self.signs}
+        rules = {trigger.rule.name: trigger.rule for trigger in self.triggers}
         # A stored finding may name a rule that has since been edited away.
-        return rules.get(measures.get("rule", ""), self.signs[0].rule)
+        return rules.get(measures.get("rule", ""), self.triggers[0].rule)
 
     def _lowering(self, measures: Mapping[str, Any]) -> Iterator[tuple[Rule, float]]:
         for exclusion in self.exclusions:
@@ -117,18 +127,22 @@ class Detection:
                 yield exclusion.rule, left
 
     def _explain(self, measures: Mapping[str, Any]) -> Iterator[Reason]:
-        values, rule = quoted(self.table, measures), self._leading(measures)
+        values = quoted(self.table, measures)
         yield from (Reason(text) for line in self.reasons if (text := fill(line, values)))
-        yield Reason(_in_words("rule", rule), rule=rule.name, share=1.0)
-        yield from list(self._measured(rule, measures))[:_MOST_MEASURED_REASONS]
+        yield from self._grounds(measures)
         for excluding, _ in self._lowering(measures):
             yield Reason(_in_words("lowered by", excluding), rule=excluding.name)
+
+    def _grounds(self, measures: Mapping[str, Any]) -> Iterator[Reason]:
+        rule = self._leading(measures)
+        yield Reason(_in_words("rule", rule), rule=rule.name, share=1.0)
+        yield from list(self._measured(rule, measures))[:_MOST_MEASURED_REASONS]
 
     def _measured(self, rule: Rule, measures: Mapping[str, Any]) -> Iterator[Reason]:
         """The measurements that the rule asks to be large. One that any rule asks to be small,
         as a beacon's period, only chooses among the rules and is no evidence.
         """
-        conditions = (one for sign in self.signs for one in sign.rule.conditions)
+        conditions = (one for trigger in self.triggers for one in trigger.rule.conditions)
         capped = {one.input for one in conditions if isinstance(one, Bound) and not one.at_least}
         for bound in (one for one in rule.conditions if one.input not in capped):
             spec, observed = self.rule_base.inputs_by_name[bound.input], measures.get(bound.input)
@@ -140,6 +154,10 @@ class Detection:
                 yield Reason(text, spec.name, observed, 0.0, bound.half_at, spec.unit, rule.name)
 
     def _sub_scores(self, measures: Mapping[str, Any]) -> dict[str, float]:
+        lowering = {f"not {excluding.name}": left for excluding, left in self._lowering(measures)}
+        return self._factors(measures) | lowering
+
+    def _factors(self, measures: Mapping[str, Any]) -> dict[str, float]:
         rule = self._leading(measures)
         scores = {"the rule's own weight": rule.weight} if rule.weight != 1 else {}
         bounds = [condition for condition in rule.conditions if isinstance(condition, Bound)]
@@ -151,9 +169,7 @@ class Detection:
             row = pl.DataFrame([{name: measures.get(name) for name in base.inputs_by_name}])
             for bound, degree in zip(bounds, base.strengths(row, n_jobs=1)[0], strict=True):
                 scores[_demand(bound, base.inputs_by_name[bound.input])] = round(float(degree), 3)
-        return scores | {
-            f"not {excluding.name}": left for excluding, left in self._lowering(measures)
-        }
+        return scores
 
 
 def _demand(bound: Bound, spec: Any) -> str:

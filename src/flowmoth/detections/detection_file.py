@@ -8,14 +8,17 @@ from flowmoth.core.capabilities import CAPABILITIES
 from flowmoth.core.finding import GROUP_FIELDS, Behaviour, Signature
 from flowmoth.core.schema import NORMAL
 from flowmoth.core.templates import INCIDENT_FIELDS, fields_in
-from flowmoth.detections.detection import Detection, Exclusion, Sign
+from flowmoth.detections.detection import Detection, Exclusion, Trigger
+from flowmoth.detections.learned import LearnedDetection, weights_of
 from flowmoth.detections.measures import TABLE_NAMES, measures_of, rule_inputs
 from flowmoth.errors import ModelError
 from flowmoth.fuzzy import rulefile as read
 from flowmoth.fuzzy.inputs import NumberInput
 from flowmoth.fuzzy.rules import located, unknown
 
-VERSION = 1
+VERSIONS = (1, 2)
+"""Version 2 added rules that conclude a sum of weights, `raised_by_signs` and `yields_whole`."""
+_ALWAYS = {"name": "the signs add up", "if": []}
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400}
 
 
@@ -32,8 +35,10 @@ def read_detection(
     behaviour_fields.setdefault("severity", Behaviour.severity)
     behaviour_fields.setdefault("inbound_severity", behaviour_fields["severity"])
     behaviour_fields["signature"] = _signature(parts)
-    signs = read.read_each("rule", parts["rules"], lambda given: _sign(given, behaviour_fields))
-    if not signs:
+    is_learned = any(isinstance(one, Mapping) and _concludes_a_sum(one) for one in parts["rules"])
+    rules = [_ALWAYS] if is_learned else parts["rules"]
+    triggers = read.read_each("rule", rules, lambda given: _trigger(given, behaviour_fields))
+    if not triggers:
         raise ModelError("it needs at least one [[rules]]")
     with located('"unless"'):
         borrowed = [shared[_one_of("exclusion", shared)(key)] for key in parts.get("unless", ())]
@@ -46,9 +51,15 @@ def read_detection(
         with located('"join_nameless"'):
             _one_of("numeric measure", numbers)(parts["join_nameless"])
     needs, reasons = parts.get("needs", ()), parts.get("reasons", ())
-    detection = Detection(
-        name, parts["table"], needs, signs, (*borrowed, *own), reasons, behaviour_fields
-    )
+    raised = parts.get("raised_by_signs", 0.0)
+    if raised and "suspicion" not in (one.name for one in measures_of(parts["table"])):
+        raise ModelError('"raised_by_signs" needs a table that has the measure "suspicion"')
+    exclusions = (*borrowed, *own)
+    fields = name, parts["table"], needs, triggers, exclusions, reasons, behaviour_fields, raised
+    detection = Detection(*fields)
+    if is_learned:
+        sums = read.read_each("rule", parts["rules"], read.read_rule)
+        detection = LearnedDetection(*fields, weights_of(parts["table"], sums))
     assert detection.rule_base  # which checks the rules against the table
     return detection
 
@@ -61,26 +72,30 @@ def read_exclusions(document: Mapping[str, Any]) -> dict[str, Exclusion]:
 
 
 def _check_version(document: Mapping[str, Any]) -> None:
-    if (version := document.get("version", VERSION)) != VERSION:
+    if (version := document.get("version", 1)) not in VERSIONS:
         raise ModelError(f"version {version!r} of the detection file needs a newer flowmoth")
 
 
-def _sign(given: Mapping[str, Any], behaviour_fields: Mapping[str, Any]) -> Sign:
+def _concludes_a_sum(rule: Mapping[str, Any]) -> bool:
+    return not isinstance(rule.get("then", ""), str)
+
+
+def _trigger(given: Mapping[str, Any], behaviour_fields: Mapping[str, Any]) -> Trigger:
     rule = {"then": behaviour_fields["family"], **given}
     severities = {key: rule.pop(key) for key in ("severity", "inbound_severity") if key in rule}
     own = read.read_keys(severities, {}, dict.fromkeys(severities, _share))
-    sign = Sign(
+    trigger = Trigger(
         read.read_rule(rule),
         own.get("severity", behaviour_fields["severity"]),
         own.get(
             "inbound_severity", min(own.get("severity", 1), behaviour_fields["inbound_severity"])
         ),
     )
-    if sign.rule.weight > 1:
+    if trigger.rule.weight > 1:
         raise ModelError('"weight" is a confidence here, and can be 1 at most')
-    if sign.rule.then != behaviour_fields["family"]:
+    if trigger.rule.then != behaviour_fields["family"]:
         raise ModelError('"then" can only be the family; write what is normal as an exclusion')
-    return sign
+    return trigger
 
 
 def _exclusion(given: Mapping[str, Any]) -> Exclusion:
@@ -154,10 +169,12 @@ _OPTIONAL: dict[str, Callable[[Any], Any]] = {
     "needs": _some_of("need", CAPABILITIES),
     "severity": _share,
     "inbound_severity": _share,
+    "raised_by_signs": _share,
     "group": _some_of("field to group by", GROUP_FIELDS),
     "join_nameless": read.as_text,
     "idle": _duration,
     "yields_to": read.as_words,
+    "yields_whole": read.as_flag,
     "techniques": read.as_words,
     "signature_id": _between(1, 2**32 - 1),
     "category": read.as_text,

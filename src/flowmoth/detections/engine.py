@@ -20,16 +20,20 @@ from flowmoth.core.finding import (
 )
 from flowmoth.core.groups import hash_of
 from flowmoth.detections.detection import Detection
+from flowmoth.detections.learned import LearnedDetection
 from flowmoth.features.names.feeds import Feeds
 from flowmoth.features.rollups.parts import Parts
 from flowmoth.features.rollups.tables import Rollups
 from flowmoth.features.subjects.catalog import TABLES
 from flowmoth.features.subjects.census import Census
+from flowmoth.features.subjects.channels import WEIGHED
+from flowmoth.features.subjects.pairs import signs_of_pairs
 from flowmoth.features.subjects.part import Part
 from flowmoth.features.subjects.table import SUBJECT, CrowdTable, Table, subject_of
 
 CONFIDENCE_DIGITS = 6
 _BY_PLACE = ["subject", "flow"]
+_MOST_SIGNS = 5
 _FAINTEST = 0.002
 _SCORES = ("confidence", "unexplained", "severity")
 
@@ -69,6 +73,8 @@ class Engine:
 
     census: Census
     detections: Sequence[Detection]
+    signs: LearnedDetection
+    """Weighs the signs of the peers that the other detections' subjects have."""
     behaviours: Behaviours
     feeds: Feeds | None
     most_leads: int
@@ -103,8 +109,9 @@ class Engine:
         found = [self._flagged(part)] if part.rollup("alerts").height else []
         for table, detections in self._readers().items():
             if isinstance(table, Table) and (subjects := table.build(part)):
+                measures = self._with_suspicion(subjects.measures, part)
                 for one in detections:
-                    verdicts = self._score(one, subjects.measures)
+                    verdicts = self._score(one, measures)
                     found.append(_of_detection(one, verdicts, subjects.evidence, part))
         for name, verdicts, crowds in self._crowds:
             one = next(one for one in self.detections if one.name == name)
@@ -115,6 +122,26 @@ class Engine:
         if self.baseline is not None:
             found += self.baseline(part, _linked(found, part))
         return _linked(found, part)
+
+    def _with_suspicion(self, subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
+        """A behaviour says what happens, and the signs of its worst pair say how suspect it is."""
+        if "pairs" not in subjects:
+            return subjects
+        links = subjects.select("subject", pair="pairs").explode("pair", empty_as_null=False)
+        pairs = signs_of_pairs(part).join(links, "pair")
+        pairs = pairs.with_columns(
+            suspicion=self.signs.sums(pairs).round(2),
+            reassurance=self.signs.reassurance(pairs).round(2),
+        )
+        pairs = pairs.sort("suspicion", "peer").unique("subject", keep="last")
+        told = [
+            "; ".join(self.signs.sentence(*sign) for sign in signs[:_MOST_SIGNS]) or None
+            for signs in self.signs.weighted_signs(pairs)
+        ]
+        weighed = pairs.with_columns(signs=pl.Series(told, dtype=pl.String)).select(
+            "subject", *WEIGHED
+        )
+        return subjects.join(weighed, "subject", "left")
 
     def _readers(self) -> dict[Table | CrowdTable, list[Detection]]:
         readers = defaultdict(list)

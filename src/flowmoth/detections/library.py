@@ -10,6 +10,7 @@ from pathlib import Path
 from flowmoth.core.schema import NORMAL
 from flowmoth.detections.detection import Detection, Exclusion
 from flowmoth.detections.detection_file import read_detection, read_exclusions
+from flowmoth.detections.learned import LearnedDetection
 from flowmoth.errors import FlowmothError, InputError, ModelError
 from flowmoth.fuzzy.inputs import Input
 from flowmoth.fuzzy.rulebase import RuleBase
@@ -19,11 +20,22 @@ from flowmoth.io.toml_file import read_toml
 BUILTIN_FOLDER = Path(__file__).with_name("builtin")
 EXCLUSIONS = "exclusions"
 """The name of the one file that is no detection."""
+SUSPECT_PEER, SUSPECT_FAMILY = "suspect-peer", "suspect peer"
+"""The name of the learned detection, and its family."""
 
 
 def load_detections(folder: str | os.PathLike[str] | None = None) -> tuple[Detection, ...]:
     """A file in `folder` replaces the built-in one of its name. So does a shared exclusion."""
     return _builtin() if folder is None else _load(_files_in(Path(folder)))
+
+
+def sign_weights(detections: Sequence[Detection]) -> LearnedDetection:
+    """The behaviours need the weights of the signs even where their own detection is off."""
+    return next(
+        one
+        for one in (*detections, *_builtin())
+        if isinstance(one, LearnedDetection) and one.name == SUSPECT_PEER and one.table == "peers"
+    )
 
 
 @cache

@@ -54,8 +54,8 @@ def _input(measure: Measure) -> Input:
         return CategoryInput(measure.name, measure.categories, measure.description)
     return NumberInput(
         measure.name,
-        (0.0, measure.most),
-        "log" if measure.most > 1 else "linear",
+        (measure.least, measure.most),
+        "log" if measure.most > 1 and measure.least >= 0 else "linear",
         unit="" if measure.unit == "port" else measure.unit,
         description=measure.description,
     )

@@ -2,10 +2,17 @@
 
 import polars as pl
 
-from flowmoth.logkinds.conn import ENDS, OF_A_TCP_CONNECTION
-from flowmoth.logkinds.declaration import Field, LogKind, Zeek
+from flowmoth.logkinds.conn import ENDS, OF_A_TCP_CONNECTION, ORIGINATOR, RESPONDER, SERVICE
+from flowmoth.logkinds.declaration import Field, Hourly, LogKind, Zeek
 
 _FIELDS_OF_SIP = ("request_path", "call_id")
+_LONGEST_PATH = 64
+_PATH = pl.col("uri").str.extract(r"^(?:http://[^/]*)?([^?#;]*)")
+_IS_REFERRED = pl.col("referrer").is_not_null()
+_IS_SCRIPT = _PATH.str.contains(r"(?i)\.(php\d?|aspx?|jsp|cgi|pl)$")
+_IS_PROGRAM = _PATH.str.contains(r"(?i)\.(exe|dll|scr|ps1|hta|vbs|bat|jar|sh)$") | pl.col(
+    "resp_mime_types"
+).str.contains(r"x-dosexec|x-executable|x-msdownload|x-msdos-program")
 
 
 def bare_url(urls: pl.Series) -> pl.Series:
@@ -37,4 +44,17 @@ KIND = LogKind(
     zeek=Zeek(("http",), known_by=("uri", "request_body_len"), unless=_FIELDS_OF_SIP),
     eve="http",
     names_connections=True,
+    rollup=Hourly(
+        "requests",
+        ORIGINATOR,
+        RESPONDER,
+        key=SERVICE | {name: pl.col(name) for name in ("host", "method", "user_agent")},
+        sums={
+            "referred": _IS_REFERRED,
+            "scripts": _IS_SCRIPT & ~_IS_REFERRED,
+            "programs": _IS_PROGRAM,
+        },
+        maxima={"path": pl.when(~_IS_REFERRED).then(_PATH.str.head(_LONGEST_PATH))},
+        only_details=True,
+    ),
 )

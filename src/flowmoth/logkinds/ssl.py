@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from flowmoth.logkinds.conn import ENDS, OF_A_CONNECTION
-from flowmoth.logkinds.declaration import Field, LogKind, Zeek
+from flowmoth.logkinds.conn import ENDS, OF_A_CONNECTION, ORIGINATOR, RESPONDER, SERVICE
+from flowmoth.logkinds.declaration import Field, Hourly, LogKind, Zeek
 
 
 def _in_zeek_words(versions: pl.Series) -> pl.Series:
@@ -31,4 +31,17 @@ KIND = LogKind(
     zeek=Zeek(("ssl",), known_by=("server_name", "established", "ssl_history")),
     eve="tls|quic",
     names_connections=True,
+    rollup=Hourly(
+        "handshakes",
+        ORIGINATOR,
+        RESPONDER,
+        key=SERVICE
+        | {name: pl.col(name) for name in ("server_name", "ja4", "subject", "issuer")}
+        | {
+            "certificate": pl.col("cert_chain_fps").str.extract("^([^,]+)"),
+            "self_signed": pl.col("validation_status").str.contains("^self.signed certificate$"),
+            "has_hello": pl.any_horizontal(pl.col("version", "ja4").is_not_null()),
+        },
+        only_details=True,
+    ),
 )

@@ -1,6 +1,8 @@
 """Certificates. A sensor lists each about once a day, however many handshakes show it."""
 
-from flowmoth.logkinds.declaration import Field, LogKind, Zeek
+import polars as pl
+
+from flowmoth.logkinds.declaration import Field, Hourly, LogKind, Zeek
 
 KIND = LogKind(
     "certificates",
@@ -16,4 +18,15 @@ KIND = LogKind(
     },
     alike=("id", "fingerprint"),
     zeek=Zeek(("x509",), known_by=("certificate.not_valid_after", "certificate_not_valid_after")),
+    # Before fingerprints, Zeek wrote the subject and issuer in ssl.log too.
+    rollup=Hourly(
+        "certificates",
+        source=pl.col("fingerprint").str.head(2),
+        key={
+            "certificate": pl.col("fingerprint"),
+            "subject": pl.col("certificate.subject"),
+            "issuer": pl.col("certificate.issuer"),
+        },
+        where=pl.col("fingerprint").is_not_null(),
+    ),
 )

@@ -1,6 +1,6 @@
 """Events in, judgements out: one implementation for files and for live input."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ import polars as pl
 from flowmoth.core.events import Events
 from flowmoth.core.parallel import Mapper
 from flowmoth.core.schema import ReadOptions
+from flowmoth.core.site import Site
 from flowmoth.core.tally import Tally
 from flowmoth.detections.measures import CONNECTIONS
 from flowmoth.errors import InputError
@@ -16,9 +17,8 @@ from flowmoth.features.names.claims import ClaimMatcher
 from flowmoth.features.rollups.records import roll_up
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.features.subjects.census import take_census
-from flowmoth.features.subjects.channels import all_channels
 from flowmoth.features.subjects.part import Part
-from flowmoth.pipeline.inputs import Data, Inputs, open_inputs
+from flowmoth.pipeline.inputs import Data, open_inputs
 from flowmoth.pipeline.judgement import Judgement
 from flowmoth.pipeline.judging import judge
 from flowmoth.pipeline.setup import Setup
@@ -122,11 +122,13 @@ def judge_traffic(inputs: Data, setup: Setup, tally: Tally, most_leads: int = 10
     return judge_all(source.events(), setup, tally, most_leads=most_leads)
 
 
-def channel_tables(source: Inputs, setup: Setup, tally: Tally) -> Iterator[pl.DataFrame]:
-    """Every channel in the traffic with its measures, some hosts at a time."""
+def measured(
+    stream: Iterable[Events], table: Callable[[Part], pl.DataFrame], site: Site, tally: Tally
+) -> Iterator[pl.DataFrame]:
+    """One table of all the traffic, some hosts at a time."""
     with RollupStore() as store:
-        analyzer = Analyzer(Setup(setup.site), tally, store)
-        for events in source.events():
+        analyzer = Analyzer(Setup(site), tally, store)
+        for events in stream:
             analyzer.take(events)
-        if census := take_census(parts := store.parts(), setup.site):
-            yield from parts.map_sources(lambda rollups: all_channels(Part(rollups, census)))
+        if census := take_census(parts := store.parts(), site):
+            yield from parts.map_sources(lambda rollups: table(Part(rollups, census)))

@@ -7,6 +7,7 @@ from functools import cached_property
 import polars as pl
 
 from flowmoth.core.finding import THRESHOLD, Behaviours
+from flowmoth.detections.library import SUSPECT_PEER
 from flowmoth.triage.evidence import Evidence
 from flowmoth.triage.findings import Findings
 from flowmoth.triage.grouper import group
@@ -53,6 +54,10 @@ class Judgement:
         """Of its own incidents, or of these."""
         incidents = self.incidents if incidents is None else incidents
         is_weak = _CONFIDENCE.is_between(_LEAST_SHOWN_CONFIDENCE, THRESHOLD, "left")
-        weak, none = self.findings.rows.filter(is_weak), self.grouped.clear()
+        # The most suspect peers are shown however little speaks against them.
+        is_peer = (pl.col("detection") == SUSPECT_PEER) & (_CONFIDENCE < THRESHOLD)
+        peers = self.findings.rows.filter(is_peer).join(self.grouped, ["source", "peer"], "anti")
+        weak = pl.concat([self.findings.rows.filter(is_weak, ~is_peer), peers])
+        none = self.grouped.clear()
         leads = best_leads(self.findings, weak, none, self.behaviours, _LEADS_OF_EACH_KIND)
         return Overview(tuple(incidents), tuple(tell_stories(incidents)), tuple(leads), self.period)

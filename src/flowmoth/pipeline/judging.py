@@ -7,6 +7,7 @@ from flowmoth.core.capabilities import CAPABILITIES, Capability
 from flowmoth.core.finding import Verdicts
 from flowmoth.core.tally import Tally
 from flowmoth.detections.engine import Engine
+from flowmoth.detections.library import sign_weights
 from flowmoth.features.rollups.parts import Parts
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.features.subjects.census import Census, take_census
@@ -51,7 +52,8 @@ def _verdicts(parts: Parts, census: Census, setup: Setup, most_leads: int) -> It
         from flowmoth.pipeline.unusual_hours import unusual_hours
 
         baseline = partial(unusual_hours, setup.detector.hours)
-    engine = Engine(census, setup.detections, setup.behaviours, setup.feeds, most_leads, baseline)
+    sought = setup.detections, sign_weights(setup.detections), setup.behaviours, setup.feeds
+    engine = Engine(census, *sought, most_leads, baseline)
     return engine.verdicts(parts)
 
 

@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from flowmoth.core.tally import Tally
+from flowmoth.detections.library import SUSPECT_FAMILY
 from flowmoth.report.caveats import not_looked_for, partial_result, why_nothing
 from flowmoth.report.incidents import (
     TOLD_IN_FULL,
@@ -18,15 +19,16 @@ from flowmoth.report.incidents import (
     ranked_view,
     target_label,
 )
-from flowmoth.report.terminal import heading, indented, spaced, text, unbroken
+from flowmoth.report.terminal import bullets, heading, indented, spaced, text, unbroken
 from flowmoth.report.wording import counted, period_text, some_of, timestamp
 from flowmoth.triage.incident import Incident
-from flowmoth.triage.overview import Overview, Story
+from flowmoth.triage.overview import Lead, Overview, Story
 
 HOSTS_IN_FULL = 3
 _INCIDENTS_OF_A_HOST = 6
 _LINKS_OF_A_HOST = 4
 _OTHERS_IN_FULL = 3
+_PEERS_SHOWN = 3
 _MARGIN = 3
 
 
@@ -91,11 +93,31 @@ def caveat_lines(tally: Tally) -> list[RenderableType]:
 def _framed(
     overview: Overview, tally: Tally, headline: str, body: Sequence[RenderableType]
 ) -> RenderableType:
-    kinds = ", ".join(dict.fromkeys(lead.kind for lead in overview.leads))
+    peers = [lead for lead in overview.leads if lead.kind == SUSPECT_FAMILY][:_PEERS_SHOWN]
+    others = [lead for lead in overview.leads if lead.kind != SUSPECT_FAMILY]
+    kinds = ", ".join(dict.fromkeys(lead.kind for lead in others))
     leads = f"flowmoth hunt shows leads that are too weak for an incident: {kinds}."
-    remarks = [noise_text(overview), leads if overview.leads else ""]
+    remarks = [noise_text(overview), leads if others else ""]
     closing = [*(text(remark) for remark in remarks if remark), *caveat_lines(tally)]
-    return spaced([opening(headline, overview.period), *body, Group(*closing) if closing else None])
+    return spaced(
+        [
+            opening(headline, overview.period),
+            *body,
+            _peers_view(peers),
+            Group(*closing) if closing else None,
+        ]
+    )
+
+
+def _peers_view(leads: Sequence[Lead]) -> RenderableType | None:
+    """The most suspect peers that are in no incident, each with its signs."""
+    parts: list[RenderableType] = [heading("Leads: the most suspect peers that are in no incident")]
+    for rank, lead in enumerate(leads, 1):
+        name = text(f"{rank}. {lead.host} -> {lead.peer or some_of(lead.addresses)}")
+        what, *signs = (reason.text for reason in lead.reasons)
+        parts.append(Text.assemble(name, text(f"  lead, score {lead.score:.2f}", "dim")))
+        parts.append(indented(bullets([what, "; ".join(signs)]), _MARGIN))
+    return Group(*parts) if leads else None
 
 
 def _hosts_first(overview: Overview, ranked: Ranked) -> list[RenderableType]:

@@ -1,5 +1,7 @@
 """Weak leads that bear each other out."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from flowmoth.core.finding import THRESHOLD
@@ -10,10 +12,13 @@ _NEAR_SECONDS = 3600.0
 _CONFIDENCE, _UNEXPLAINED = pl.col("confidence"), pl.col("unexplained")
 
 
-def corroborated(verdicts: pl.DataFrame, extents: pl.DataFrame) -> pl.DataFrame:
+def corroborated(
+    verdicts: pl.DataFrame, extents: pl.DataFrame, sums: Sequence[str]
+) -> pl.DataFrame:
     """The verdicts, lifted over the threshold where other families give them `support`.
 
     `extents` has the first `start`, `port`, `source` and `peer` of those that may take part.
+    The families that are `sums` of signs already count all that their host does with their peer.
 
     Support adds to weak evidence, and does not overrule an innocent explanation: an infected host
     still polls its mail. Only a host that begins its own incidents just after it was reached does.
@@ -23,8 +28,12 @@ def corroborated(verdicts: pl.DataFrame, extents: pl.DataFrame) -> pl.DataFrame:
     weak = subjects.filter(_CONFIDENCE < THRESHOLD)
     if weak.is_empty():
         return verdicts.with_columns(support=pl.lit(None, pl.String))
+    lenders = subjects.filter(_UNEXPLAINED > THRESHOLD)
+    counted = weak.join(lenders.select("host", "peer", lender="family"), ["host", "peer"])
+    counted = counted.filter(pl.any_horizontal(pl.col("family", "lender").is_in(sums)))
     lifted = (
-        _support(weak, subjects.filter(_UNEXPLAINED > THRESHOLD))
+        _support(weak, lenders)
+        .join(counted, ["subject", "lender"], "anti")
         .group_by("subject")
         .agg(
             doubt=(1 - pl.col("lent")).product(), lenders=pl.col("lender").sort().str.join(" and ")

@@ -36,7 +36,8 @@ def without_yielding(
         own = own.with_columns(taken=_RECORDS.is_in(better_records.implode()))
         counts.append(own.filter("of_a_crowd"))
         if own["taken"].any():
-            mostly = (_TAKEN.mean().over("verdict") > MOSTLY) & ~pl.col("of_a_crowd")
+            most = 0 if one.yields_whole else MOSTLY
+            mostly = (_TAKEN.mean().over("verdict") > most) & ~pl.col("of_a_crowd")
             left = own.filter(~(_TAKEN | mostly)).drop("taken")
             links = pl.concat([links.filter(place != _KIND), left])
     yielded = pl.concat(counts).group_by("verdict").agg(rows=pl.len(), yielded=_TAKEN.sum())

@@ -14,9 +14,11 @@ from flowmoth.core.site_options import FilePath
 from flowmoth.core.tally import Tally
 from flowmoth.errors import InputError, OutputError
 from flowmoth.features.names.connections import ConnectionNamer
+from flowmoth.features.subjects.channels import all_channels
+from flowmoth.features.subjects.pairs import all_pairs
 from flowmoth.io.table_file import TABLE_WRITERS
 from flowmoth.logkinds.catalog import KINDS
-from flowmoth.pipeline.analyzer import channel_tables, judge_traffic
+from flowmoth.pipeline.analyzer import judge_traffic, measured
 from flowmoth.pipeline.incident_records import IncidentRecords
 from flowmoth.pipeline.inputs import Data, Inputs, input_paths, open_inputs
 from flowmoth.pipeline.setup import Setup
@@ -25,7 +27,8 @@ from flowmoth.pipeline.site_file import site_options, with_site_file
 if TYPE_CHECKING:
     from flowmoth.models.detector import Detector
 
-LOGS = (*KINDS, "channels")
+_TABLES = {"channels": all_channels, "peers": all_pairs}
+LOGS = (*KINDS, *_TABLES)
 CAPTURE_ENDINGS = (".pcap", ".pcapng")
 
 _LAST = ("uid", "label", "family")
@@ -53,10 +56,9 @@ def extract(
     _check(inputs, output, log, incident)
     model = with_site_file(site, model=model)["model"]
     setup = Setup.load(tally, site_options(site, **options), model)
-    if log == "channels":
-        return _write(
-            channel_tables(_open(inputs, tally, exact_order=False), setup, tally), output, log
-        )
+    if log in _TABLES:
+        stream = _open(inputs, tally, exact_order=False).events()
+        return _write(measured(stream, _TABLES[log], setup.site, tally), output, log)
     if incident is None:
         return _write(_tables(inputs, log, tally), output, log)
     if not _open(inputs, Tally()).files and input_paths(inputs):

@@ -30,7 +30,7 @@ def claims_in(events: Events) -> pl.DataFrame:
     by_http = events.http.select("uid", "ts", claimed=_HTTP_HOST, proxied=_THROUGH_PROXY)
     claims = pl.concat([by_tls, by_http]).drop_nulls()
     written = claims["claimed"].unique()
-    hosts = written.to_frame().select(host=_host(pl.col("claimed")))["host"]
+    hosts = written.to_frame().select(host=host_name(pl.col("claimed")))["host"]
     claims = claims.with_columns(pl.col("claimed").replace_strict(written, hosts, default=None))
     # An address is no name, but through a proxy it is the only sign of the peer.
     addresses = hosts.filter(pl.select(is_address(pl.lit(hosts))).to_series())
@@ -38,7 +38,7 @@ def claims_in(events: Events) -> pl.DataFrame:
     return claims.drop_nulls().filter(named).cast(CLAIM_SCHEMA)
 
 
-def _host(written: pl.Expr) -> pl.Expr:
+def host_name(written: pl.Expr) -> pl.Expr:
     """Without port, brackets or final dot; null for what names nothing."""
     host = written.str.strip_chars().str.to_lowercase()
     host = pl.coalesce(host.str.extract(r"^\[(.*)\]"), host.str.extract(r"^([^:]*):\d*$"), host)

@@ -6,12 +6,13 @@ from flowmoth.features.subjects.loads import LOADS
 from flowmoth.features.subjects.logins import LOGINS
 from flowmoth.features.subjects.mail import MAIL_SENDERS
 from flowmoth.features.subjects.moves import MOVES
+from flowmoth.features.subjects.pairs import PEERS
 from flowmoth.features.subjects.signatures import SIGNATURES
 from flowmoth.features.subjects.table import CrowdTable, Table
 
 _DECLARED: tuple[Table | CrowdTable, ...] = (
     *(channels.CHANNELS, channels.LONG_CONNECTIONS, uploads.UPLOADS, uploads.FETCHES),
-    *(MOVES, MAIL_SENDERS),
+    *(PEERS, MOVES, MAIL_SENDERS),
     *(dns.DOMAINS, dns.MISSING_DOMAINS, FEED_HITS, SIGNATURES),
     *(probes.SCANS, probes.SWEEPS, LOGINS, LOADS, crowds.PROBED_HOSTS, crowds.LOGIN_PORTS),
 )

@@ -23,8 +23,9 @@ _FIRST_HOUR = 3600
 _STRAY_CONNECTIONS = 50
 _ENDS = ("hour", "source", "target", "start", "end", "connections")
 _COLUMNS = dict.fromkeys(OF_TWO_HOSTS, _ENDS) | {
-    "flows": (*_ENDS, "port", "claimed", "empty", "bulk"),
+    "flows": (*_ENDS, "port", "claimed", "empty", "bulk", "service"),
     "lookups": (*_ENDS, "name", "addresses"),
+    "certificates": ("certificate", "subject", "issuer"),
 }
 _MOST_COUNTED = 1_000_000
 _FIRST = pl.col("start").min()
@@ -51,6 +52,10 @@ class Census:
     services: pl.DataFrame
     """For each `target` and `port` that carried data, how many `hosts` used it, and how many
     `writers` sent it much."""
+    certificates: pl.DataFrame
+    """The `subject` and `issuer` of each `certificate`, by its fingerprint."""
+    protocols: pl.DataFrame
+    """Each `service` that the sensor named. A flow log, or a log cut down, has none."""
 
     @cached_property
     def own_domains(self) -> pl.Series:
@@ -106,6 +111,8 @@ _JOIN = {
     "names": first_names,
     "resolved": pl.DataFrame.unique,
     "asked": pl.DataFrame.unique,
+    "protocols": pl.DataFrame.unique,
+    "certificates": lambda rows: rows.group_by("certificate").min(),
     "services": lambda rows: rows.group_by("target", "port").agg(pl.all().sum()),
 }
 
@@ -131,6 +138,8 @@ def _count(rollups: Rollups, site: Site) -> dict[str, pl.DataFrame]:
         "names": first_names(answers),
         "resolved": answers.select("target", "domain").unique(),
         "asked": _earliest(lookups, "target", "domain").select("target", "domain", "public"),
+        "certificates": rollups["certificates"].select(_COLUMNS["certificates"]),
+        "protocols": flows.select(pl.col("service").drop_nulls().unique()),
         "services": _services(flows.filter(~pl.col("empty"))),
     }
 

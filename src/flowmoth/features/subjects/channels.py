@@ -1,7 +1,5 @@
 """Channels: what one host does with one peer on one port."""
 
-from collections.abc import Sequence
-
 import polars as pl
 
 from flowmoth.core.groups import hash_of
@@ -14,6 +12,7 @@ from flowmoth.features.subjects.measure import (
     PORT,
     PROTO,
     ROLE,
+    Measure,
     category,
     count,
     either,
@@ -22,7 +21,7 @@ from flowmoth.features.subjects.measure import (
     size,
     text,
 )
-from flowmoth.features.subjects.part import Part
+from flowmoth.features.subjects.part import Part, once_a_part
 from flowmoth.features.subjects.peers import (
     BARE,
     NAMELESS,
@@ -79,7 +78,7 @@ _NO_TCP_ACROSS_THE_INTERNET = (
     9100,
     51820,
 )
-_FEWEST_CALLS = 6
+_FEWEST_CALLS, _FEWEST_TIMED_CALLS = 6, 3
 _SCHEDULE_SECONDS = 300
 _LONG_SECONDS = 300
 _CONNECTIONS, _ROLE, _PORT = pl.col("connections"), pl.col("role"), pl.col("port")
@@ -87,10 +86,37 @@ _NO_CONVERSATION = ("broadcast", "notice", "reply", "traceroute")
 _LOOKUPS = ("look-ups", "look-ups, with no connections seen")
 _RECOGNISED = ("ssl", "http", "quic")
 
+_IS_UNRECOGNISED = (
+    (pl.col("proto") == "tcp")
+    & pl.col("service").is_null()
+    & pl.col("claimed").is_null()
+    & (pl.col("orig_bytes") > 0)
+    # A sensor that missed the start cannot tell.
+    & pl.col("conn_state").is_in(["SF", "S1", "S2", "S3", "RSTO", "RSTR"])
+    & pl.col("uid").is_not_null()
+).fill_null(False)
+
+Timed = tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]
+"""Some channels' rows, their calls and their rhythms."""
+
 _SERVER = category("server", "the peer", "a resolver", "no resolver")
+WEIGHED = ("suspicion", "reassurance", "signs")
+"""The measures that need the weights of the signs, and that the engine adds."""
 CHANNEL_MEASURES = (
     *(DIRECTION, ROLE, PROTO, PORT, text("peer", "the registered domain, or else the address")),
     *PEER_MEASURES,
+    Measure(
+        "suspicion",
+        "the sum of the peer's signs, which from 0 up is an incident",
+        "",
+        20,
+        least=-20,
+    ),
+    text("signs", "the heaviest of those signs, with their weights"),
+    Measure("reassurance", "the weight of the signs of ordinary traffic, the name's apart", "", 20),
+    category(
+        "protocol", "what the sensor made of the payload", "unrecognised", "DNS", "no surprise"
+    ),
     category("place", "the peer's place", "in the same network", "in another network"),
     category("content", "the web port's content", "web traffic", "something else"),
     count("connections", "the number of connections", "connections"),
@@ -104,23 +130,31 @@ CHANNEL_MEASURES = (
 )
 
 
-def conversations(
-    part: Part, *conditions: pl.Expr, without: Sequence[str] = _NO_CONVERSATION
-) -> pl.DataFrame:
-    """The named flows, with the roles that their ports have where they are."""
+@once_a_part
+def conversations(part: Part) -> pl.DataFrame:
+    """The flows of `in_their_roles` that were meant for their target."""
+    return in_their_roles(part).filter(~_ROLE.is_in(_NO_CONVERSATION))
+
+
+@once_a_part
+def in_their_roles(part: Part) -> pl.DataFrame:
+    """The named flows, each with its `pair` and the role that its port has where it is. One is
+    `unrecognised` if a sensor that names protocols saw its payload and could name none.
+    """
     inside, role = pl.col("direction") == "internal", pl.lit
     # Windows' RPC services listen on dynamic ports.
     is_rpc = (_ROLE == "ephemeral") & pl.col("target").is_in(part.census.serving(_RPC_PORT))
     out_of_place = ~inside & (pl.col("proto") == "tcp") & _PORT.is_in(_NO_TCP_ACROSS_THE_INTERNET)
-    rows = part.named_flows.filter(~_ROLE.is_in(without), *conditions)
-    return rows.with_columns(
+    return part.named_flows.with_columns(
+        pair=hash_of("source", "peer"),
+        unrecognised=_IS_UNRECOGNISED & (part.census.protocols.height > 0),
         role=pl.when(is_rpc)
         .then(role("file sharing"))
         .when(inside & _PORT.is_in(_BACK_END_PORTS))
         .then(role("database"))
         .when(out_of_place)
         .then(role("other"))
-        .otherwise(_ROLE)
+        .otherwise(_ROLE),
     )
 
 
@@ -140,6 +174,7 @@ def measure_channels(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataF
     )
     subjects = rows.group_by("subject").agg(
         pl.col("source", "last_seen").first(),
+        pl.col("pair").drop_nulls().unique().alias("pairs"),
         pl.col("peer", "port", "proto", "direction", "role", "reputation")
         .filter("is_heaviest")
         .min(),
@@ -150,6 +185,7 @@ def measure_channels(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataF
         pl.col("end", "longest").max(),
         pl.col("recognised", "shows_service", "same_network").any(),
         *more,
+        unrecognised=pl.col("unrecognised").fill_null(False).all(),
         bare=(pl.col("reputation") == BARE).any(),
         addresses=pl.col("target").n_unique(),
         hours=pl.col("hour").n_unique(),
@@ -163,6 +199,9 @@ def measure_channels(rows: pl.DataFrame, part: Part, *more: pl.Expr) -> pl.DataF
         pl.col("peer_hosts").cast(pl.Int64),
         failed=pl.col("failed") / _CONNECTIONS,
         span=pl.col("end") - pl.col("start"),
+        protocol=pl.when("unrecognised")
+        .then(pl.lit("unrecognised"))
+        .otherwise(either(_PORT == DNS_PORT, "DNS", "no surprise")),
         place=either(at_home, "in the same network", "in another network"),
         content=pl.when("recognised")
         .then(pl.lit("web traffic"))
@@ -179,7 +218,7 @@ def all_channels(part: Part) -> pl.DataFrame:
         measure_channels(rows, part), rhythm_measures(calls), call_measures(calls)
     )
     measures = (*CHANNEL_MEASURES, *RHYTHM_MEASURES, *CALL_MEASURES)
-    names = [one.name for one in measures if one.name not in ("peer", "gap_sample")]
+    names = [one.name for one in measures if one.name not in ("peer", "gap_sample", *WEIGHED)]
     return subjects.sort(_KEY).select(
         pl.col("source").alias("host"), "peer", "start", "end", *names
     )
@@ -187,9 +226,10 @@ def all_channels(part: Part) -> pl.DataFrame:
 
 def _calls(part: Part) -> Subjects | None:
     flows = conversations(part).with_columns(by=pl.lit("connections"))
-    single = _rhythmic(flows, _lookups(part, flows))
+    single = _rhythmic(*single_channels(part))
     steady = single[2].filter(pl.col("steadiness") >= 2 / 3, pl.col("certainty") >= 3)["subject"]
-    both = zip(single, _rhythmic(_pooled(flows, steady)), strict=True)
+    others = _timed(_FEWEST_CALLS, _lookups(part, flows), _pooled(flows, steady))
+    both = zip(single, _rhythmic(*others), strict=True)
     rows, calls, rhythms = (pl.concat(pair, how="diagonal") for pair in both)
     if rows.is_empty():
         return None
@@ -220,12 +260,23 @@ def _with_habits(subjects: pl.DataFrame, part: Part) -> pl.DataFrame:
     )
 
 
-def _rhythmic(*kinds: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    """The rows, calls and rhythms of the channels that are worth measuring further."""
-    enough = _CONNECTIONS.sum() >= _FEWEST_CALLS
+@once_a_part
+def single_channels(part: Part) -> Timed:
+    """A host's calls to one peer and port, from the fewest that can show any rhythm."""
+    return _timed(_FEWEST_TIMED_CALLS, conversations(part).with_columns(by=pl.lit("connections")))
+
+
+def _timed(fewest: int, *kinds: pl.DataFrame) -> Timed:
+    enough = _CONNECTIONS.sum() >= fewest
     rows = pl.concat((in_groups_of(rows, (*_KEY, "by"), enough) for rows in kinds), how="diagonal")
     calls = unpack_calls(rows)
-    rhythms = rhythm_measures(calls).filter(
+    return rows, calls, rhythm_measures(calls)
+
+
+def _rhythmic(rows: pl.DataFrame, calls: pl.DataFrame, rhythms: pl.DataFrame) -> Timed:
+    """The channels that are worth measuring further."""
+    enough = rows.group_by("subject").agg(_CONNECTIONS.sum()).filter(_CONNECTIONS >= _FEWEST_CALLS)
+    rhythms = rhythms.join(enough, "subject", "semi").filter(
         pl.col("gaps") >= _FEWEST_CALLS - 2, (pl.col("certainty") >= 1) | (pl.col("gaps") >= 20)
     )
     kept = SUBJECT.is_in(rhythms["subject"].implode())
@@ -328,7 +379,7 @@ def _long_connections(part: Part) -> Subjects | None:
         _ROLE.replace_strict({"web": 4.0, "ping": 0.1}, default=1.0, return_dtype=pl.Float64)
         * _LONG_SECONDS
     )
-    rows = conversations(part, pl.col("longest") >= least, ~pl.col("empty"))
+    rows = conversations(part).filter(pl.col("longest") >= least, ~pl.col("empty"))
     if rows.is_empty():
         return None
     # A sensor that joins a connection midway may take the server for the originator.
@@ -338,8 +389,10 @@ def _long_connections(part: Part) -> Subjects | None:
     rows = rows.with_columns(
         subject_of(*_KEY), role=pl.when(is_flipped).then(server_role).otherwise(_ROLE)
     )
+    pings = part.rollup("messages").group_by("source", "target").agg(pl.sum("data_pings"))
+    rows = rows.join(pings, ["source", "target"], "left")
     subjects = measure_channels(
-        rows, part, pl.col("still_open").any(), pl.col("packets").sum()
+        rows, part, pl.max("data_pings"), pl.col("still_open").any(), pl.col("packets").sum()
     ).with_columns(
         by=pl.lit("connections"),
         state=either(pl.col("still_open"), "still open", "over"),
@@ -387,6 +440,7 @@ LONG_CONNECTIONS = Table(
         _SERVER,
         category("state", "the connection", "still open", "over"),
         size("packet_size", "the payload of an average packet sent"),
+        count("data_pings", "the number of pings that carry no mere filler, in a capture", "pings"),
     ),
     _long_connections,
 )

@@ -18,6 +18,8 @@ class Measure(NamedTuple):
     most: float = 1.0
     """The top of its usual range. Above 1 the scale is logarithmic."""
     categories: tuple[str, ...] = ()
+    least: float = 0.0
+    """The bottom of its usual range. Below 0 the scale is linear."""
 
 
 def count(name: str, description: str, unit: str) -> Measure:

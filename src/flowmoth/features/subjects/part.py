@@ -1,6 +1,9 @@
 """Part of the rollups, with what every table needs: directions, roles and names."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -23,6 +26,8 @@ BUSY_SECONDS = pl.min_horizontal(
 """The most time for which a flow can have had a connection open."""
 _SAME_FLOW = ("hour", "source", "target", "port", "proto")
 
+Result = TypeVar("Result")
+
 
 @dataclass(eq=False)
 class Part:
@@ -31,6 +36,7 @@ class Part:
     feeds: Feeds | None = None
     earlier: dict[str, pl.DataFrame] = field(default_factory=dict)
     """What a table that goes hour by hour keeps of the parts before this one."""
+    built: dict[object, Any] = field(default_factory=dict)
 
     def rollup(self, name: str) -> pl.DataFrame:
         return self.rollups.get(name, ROLLUPS[name].empty())
@@ -155,3 +161,15 @@ class Part:
         )
         rows = pl.concat([FLOWS.empty(), still_open], how="diagonal").select(FLOWS.schema.names())
         return [rows.with_columns(still_open=True)]
+
+
+def once_a_part(build: Callable[[Part], Result]) -> Callable[[Part], Result]:
+    """For what several tables are built from."""
+
+    @wraps(build)
+    def built(part: Part) -> Result:
+        if build not in part.built:
+            part.built[build] = build(part)
+        return part.built[build]
+
+    return built

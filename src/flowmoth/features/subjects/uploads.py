@@ -3,7 +3,13 @@
 import polars as pl
 
 from flowmoth.features.connection import FTP_DATA_PORT
-from flowmoth.features.subjects.channels import CHANNEL_MEASURES, conversations, measure_channels
+from flowmoth.features.names.domains import under_any
+from flowmoth.features.subjects.channels import (
+    CHANNEL_MEASURES,
+    conversations,
+    in_their_roles,
+    measure_channels,
+)
 from flowmoth.features.subjects.measure import category, count, either, size
 from flowmoth.features.subjects.part import BUSY_SECONDS, Part
 from flowmoth.features.subjects.table import Subjects, Table, in_groups_of
@@ -20,7 +26,7 @@ def _uploads(part: Part) -> Subjects | None:
 
     Small requests count too where they are a real part of it, and not a channel beside it.
     """
-    sending = conversations(part, _SENT > _RECEIVED, pl.col("failed") == 0)
+    sending = conversations(part).filter(_SENT > _RECEIVED, pl.col("failed") == 0)
     sending = sending.with_columns(two_way=_SENT <= 2 * _RECEIVED)
     rows = sending.filter(two_way=False)
     in_bulk = (_SENT * pl.col("bulk")).sum().over(_KEY) / _SENT.sum().over(_KEY)
@@ -31,7 +37,9 @@ def _uploads(part: Part) -> Subjects | None:
     rows = pl.concat([rows, in_groups_of(sending.filter("two_way"), (*_KEY, "two_way"), huge)])
     if rows.is_empty():
         return None
-    subjects = measure_channels(rows, part, BUSY_SECONDS.sum().alias("busy")).with_columns(
+    rows = rows.with_columns(own=under_any(rows["name"], part.census.site.domains).is_not_null())
+    domain = either(pl.col("own").all(), "one of the site's", "another").alias("domain")
+    subjects = measure_channels(rows, part, domain, BUSY_SECONDS.sum().alias("busy")).with_columns(
         ratio=_SENT / _RECEIVED.clip(1),
         sent_each=_SENT / pl.col("connections"),
         pace=pl.when(pl.col("busy") > 0).then(_SENT / pl.col("busy")),
@@ -41,12 +49,10 @@ def _uploads(part: Part) -> Subjects | None:
 
 def _fetches(part: Part) -> Subjects | None:
     is_ftp_data = pl.col("id.orig_p") == FTP_DATA_PORT
-    rows = conversations(
-        part,
+    rows = in_their_roles(part).filter(
         pl.col("direction") == "inbound",
         _RECEIVED > 2 * _SENT,
         (_ROLE != "reply") | is_ftp_data,
-        without=(),
     )
     rows = in_groups_of(rows, _KEY, _RECEIVED.sum() >= _LEAST_BYTES)
     if rows.is_empty():
@@ -64,6 +70,7 @@ UPLOADS = Table(
     "as much back or more have a row of their own, from 500 MB.",
     (
         *CHANNEL_MEASURES,
+        category("domain", "the peer's domain", "one of the site's", "another"),
         count("ratio", "the data sent for each byte received", "times"),
         size("sent_each", "the data sent in an average connection"),
         size("pace", "the data sent in a second"),

@@ -1,0 +1,1 @@
+"""Infections found and false incidents on the public corpus, out of fold."""

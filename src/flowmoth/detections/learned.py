@@ -1,0 +1,92 @@
+"""A learned detection: TSK+ rules whose consequents add up the weights of signs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from flowmoth.core.finding import Reason
+from flowmoth.detections.detection import Detection
+from flowmoth.detections.measures import rule_inputs
+from flowmoth.features.subjects.signs import OF_THE_NAME
+from flowmoth.fuzzy.rulebase import RuleBase
+from flowmoth.fuzzy.rules import Linear, Rule
+
+SOFTNESS = 2.0
+"""The confidence is the logistic function of the sum over this: 0.5 at 0, and 0.88 at 4."""
+_LEAST_TOLD = 0.1
+_MOST_TOLD = 8
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedDetection(Detection):
+    """Its one trigger holds always, and the sum takes the place of that rule's firing."""
+
+    weights: RuleBase
+
+    def sums(self, subjects: pl.DataFrame) -> np.ndarray:
+        """The rules' consequents, averaged by their firing (Eq. 5 of TSK+)."""
+        constants, weighted = self._terms(subjects)
+        return constants + weighted.sum(axis=1)
+
+    def reassurance(self, subjects: pl.DataFrame) -> np.ndarray:
+        """How much speaks for ordinary traffic, apart from the name, which anyone can claim."""
+        counts = [name not in OF_THE_NAME for name in self.weights.inputs_by_name]
+        return -np.minimum(self._terms(subjects)[1][:, counts], 0).sum(axis=1)
+
+    def weighted_signs(self, subjects: pl.DataFrame) -> list[list[tuple[str, float]]]:
+        """For each row, the inputs that count and what each adds, the heaviest first."""
+        names, (_, weighted) = list(self.weights.inputs_by_name), self._terms(subjects)
+        heaviest = np.argsort(-abs(weighted), axis=1, kind="stable")[:, :_MOST_TOLD]
+        return [
+            [(names[at], round(float(row[at]), 2)) for at in order if abs(row[at]) >= _LEAST_TOLD]
+            for row, order in zip(weighted, heaviest, strict=True)
+        ]
+
+    def sentence(self, name: str, weight: float) -> str:
+        return f"{self.weights.inputs_by_name[name].description} ({weight:+.1f})"
+
+    def _terms(self, subjects: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's constant, and (rows, inputs) what each input adds. A missing one adds 0."""
+        base = self.weights
+        firing = base.strengths(subjects, n_jobs=1) * [rule.weight for rule in base.rules]
+        planes = firing / np.maximum(firing.sum(axis=1, keepdims=True), 1e-300) @ base.coefficients
+        numbers = (
+            pl.col(name) if subjects[name].dtype.is_numeric() else pl.lit(0.0).alias(name)
+            for name in base.inputs_by_name
+        )
+        values = subjects.with_columns(numbers).select(*base.inputs_by_name).fill_null(0).to_numpy()
+        return planes[:, 0], planes[:, 1:] * values
+
+    def _firing(self, subjects: pl.DataFrame, strengths: np.ndarray) -> np.ndarray:
+        return (1 + np.tanh(self.sums(subjects) / SOFTNESS / 2))[:, None] / 2
+
+    def _grounds(self, measures: Mapping[str, Any]) -> Iterator[Reason]:
+        row = self._row(measures)
+        (signs,), total = self.weighted_signs(row), float(self.sums(row)[0])
+        suspect = sum(weight for _, weight in signs if weight > 0)
+        for name, weight in signs:
+            share = round(weight / suspect, 3) if weight > 0 else None
+            yield Reason(self.sentence(name, weight), name, measures[name], share=share)
+        side = "above" if total >= 0 else "short of"
+        yield Reason(f"together the signs are {abs(total):.1f} {side} what an incident needs")
+
+    def _factors(self, measures: Mapping[str, Any]) -> dict[str, float]:
+        firing = self._firing(self._row(measures), np.empty(0))
+        return {"the weight of the signs": round(float(firing[0, 0]), 3)}
+
+    def _row(self, measures: Mapping[str, Any]) -> pl.DataFrame:
+        return pl.DataFrame([{name: measures.get(name) for name in self.weights.inputs_by_name}])
+
+
+def weights_of(table: str, rules: tuple[Rule, ...]) -> RuleBase:
+    """The rules over those of the table's measures that they use."""
+    used = {condition.input for rule in rules for condition in rule.conditions}
+    used |= {name for rule in rules if isinstance(rule.then, Linear) for name in rule.then.slopes}
+    inputs = rule_inputs(table)
+    # A mistaken name is reported against all the inputs.
+    if used and used <= {spec.name for spec in inputs}:
+        inputs = tuple(spec for spec in inputs if spec.name in used)
+    return RuleBase(inputs, rules)

@@ -1,0 +1,213 @@
+"""Learning the weights of signs from labelled peers, and choosing the signs with PMFO.
+
+There is one TSK+ rule for each kind of peer. Their consequents are fitted together as a logistic
+regression in which each sign keeps its direction, and each rule stays near the other rules.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from flowmoth.features.subjects.pairs import KINDS_OF_PEER
+from flowmoth.features.subjects.signs import SIGNS
+from flowmoth.optimize.registry import create_optimizer
+
+FOLDS = 4
+FALSE_SHARE = 0.012
+"""Of the ordinary cases, the share that the threshold lets raise an incident."""
+_PENALTY = 0.15
+"""On the square of how far a weight moves. Infections are few, so none may move it far."""
+_APART_PENALTY = 1.0
+"""On the square of the difference between one rule's weight and the other rules'."""
+_WEIGHT_OF_AN_INFECTION = 2.0
+_MOST_WEIGHT_OF_A_CASE = 30.0
+_COST_OF_A_SIGN = 0.002
+"""The share of the loss that a sign must save."""
+_MOTHS, _GENERATIONS = 12, 12
+_DIRECTIONS = np.array([1.0 if sign.is_suspect else -1.0 for sign in SIGNS.values()])
+_EXPECTED = np.tile(np.r_[0, _DIRECTIONS], (len(KINDS_OF_PEER), 1))
+"""Each sign has a reason, so it weighs 1 until the cases say otherwise."""
+
+
+@dataclass(frozen=True)
+class Peers:
+    """Labelled pairs. A case is one infection, or one stretch of ordinary traffic."""
+
+    signs: np.ndarray
+    """(rows, all the signs)."""
+    kind: np.ndarray
+    """The place of each row's kind in `KINDS_OF_PEER`."""
+    malicious: np.ndarray
+    case: np.ndarray
+    group: np.ndarray
+    """Cases of one group, such as a malware family, are held out together."""
+
+    @staticmethod
+    def of(rows: pl.DataFrame, *, repeats: bool = False) -> "Peers":
+        """From the signs, `kind`, `malicious`, `case` and `group`. Without `repeats`, the rows of
+        a case that look alike count once.
+        """
+        rows = rows.select(pl.col(*SIGNS).round(1), "kind", "malicious", "case", "group")
+        rows = rows if repeats else rows.unique(maintain_order=True)
+        kind = pl.col("kind").replace_strict(KINDS_OF_PEER, range(len(KINDS_OF_PEER)))
+        case = pl.struct("case", "malicious").rank("dense") - 1
+        others = rows.select(kind, "malicious", case, pl.col("group").rank("dense") - 1)
+        return Peers(rows.select(*SIGNS).to_numpy(), *(column.to_numpy() for column in others))
+
+    def take(self, rows: np.ndarray) -> "Peers":
+        return Peers(*(getattr(self, name)[rows] for name in self.__dataclass_fields__))
+
+    def folds(self, count: int, seed: int) -> np.ndarray:
+        """Each row's fold."""
+        _, firsts, case = np.unique(self.case, return_index=True, return_inverse=True)
+        return deal_groups(self.group[firsts], self.malicious[firsts], count, seed)[case]
+
+    def highest(self, sums: np.ndarray) -> np.ndarray:
+        """For each row, the highest sum in its case."""
+        highest = np.full(self.case.max() + 1, -np.inf)
+        np.maximum.at(highest, self.case, sums)
+        return highest[self.case]
+
+    def row_weights(self, sums: np.ndarray | None = None) -> np.ndarray:
+        """Each ordinary pair could be a false incident, so each counts, up to a limit for a case.
+
+        An infection counts once. Some of its listed peers are decoys, so once there are `sums`,
+        its weight goes mostly to those that look the worst.
+        """
+        share = np.ones(len(self.case)) if sums is None else np.exp((sums - self.highest(sums)) / 2)
+        of_infection = _WEIGHT_OF_AN_INFECTION * share / np.bincount(self.case, share)[self.case]
+        of_ordinary = np.minimum(1, _MOST_WEIGHT_OF_A_CASE / np.bincount(self.case)[self.case])
+        return np.where(self.malicious, of_infection, of_ordinary)
+
+    @cached_property
+    def design(self) -> np.ndarray:
+        return np.column_stack([np.ones(len(self.signs)), self.signs])
+
+
+def deal_groups(group: np.ndarray, malicious: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Each case's fold. Whole groups are dealt, the largest first, to even out both classes."""
+    fold, loads = np.zeros(len(group), int), np.zeros((2, count))
+    groups = np.random.default_rng(seed).permutation(np.unique(group))
+    for own in sorted((group == one for one in groups), key=np.sum, reverse=True):
+        load = loads[int(malicious[own].any())]
+        fold[own] = least = load.argmin()
+        load[least] += own.sum()
+    return fold
+
+
+def sums_of(planes: np.ndarray, peers: Peers) -> np.ndarray:
+    """`planes` has a row for each kind of peer: a constant, and a weight for each sign."""
+    return (peers.design @ planes.T)[np.arange(len(peers.kind)), peers.kind]
+
+
+def fit_planes(
+    peers: Peers,
+    chosen: np.ndarray,
+    start: np.ndarray | None = None,
+    prior: np.ndarray | None = None,
+) -> np.ndarray:
+    """The planes over the `chosen` signs. The penalty pulls them towards the `prior`."""
+    prior = _EXPECTED if prior is None else prior
+    planes = prior if start is None else start
+    for sums in range(2 if start is None else 1):
+        known = sums_of(planes, peers) if sums or start is not None else None
+        planes = _fitted(peers, peers.row_weights(known), chosen, planes, prior)
+    return planes
+
+
+def _fitted(
+    peers: Peers, weights: np.ndarray, chosen: np.ndarray, start: np.ndarray, prior: np.ndarray
+) -> np.ndarray:
+    is_sign = np.arange(start.shape[1]) > 0
+    of_kind = peers.kind == np.arange(len(start))[:, None]
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        planes = flat.reshape(start.shape)
+        sums, moved = sums_of(planes, peers), planes - prior
+        shared = moved.mean(axis=0) * is_sign
+        apart = (moved - moved.mean(axis=0)) * np.where(is_sign, 1, 0.1)
+        penalty = _PENALTY * (shared**2).sum() + _APART_PENALTY * (apart**2).sum()
+        slopes = 2 * _PENALTY * shared / len(start) + 2 * _APART_PENALTY * apart * np.where(
+            is_sign, 1, 0.1
+        )
+        slopes += (of_kind * (weights * (expit(sums) - peers.malicious))) @ peers.design
+        return float(weights @ _log_loss(sums, peers) + penalty), slopes.ravel()
+
+    low = np.r_[-np.inf, np.where(chosen & (_DIRECTIONS < 0), -np.inf, 0)]
+    high = np.r_[np.inf, np.where(chosen & (_DIRECTIONS > 0), np.inf, 0)]
+    bounds = np.tile(np.column_stack([low, high]), (len(start), 1))
+    first = np.clip(start, low, high).ravel()
+    found = minimize(loss, first, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-5)
+    return found.x.reshape(start.shape)
+
+
+def _log_loss(sums: np.ndarray, peers: Peers) -> np.ndarray:
+    return np.logaddexp(0, np.where(peers.malicious, -sums, sums))
+
+
+class HeldOut:
+    """Scores each row with planes that were fitted without its group."""
+
+    def __init__(
+        self, peers: Peers, folds: int, seed: int, prior: np.ndarray | None = None
+    ) -> None:
+        self._peers, self._prior, fold = peers, prior, peers.folds(folds, seed)
+        self._held = [fold == place for place in np.unique(fold)]
+        self._parts = [(peers.take(~held), peers.take(held)) for held in self._held]
+        everything = np.ones(len(SIGNS), bool)
+        self._starts = [fit_planes(rest, everything, prior=prior) for rest, _ in self._parts]
+
+    def sums(self, chosen: np.ndarray) -> np.ndarray:
+        sums = np.empty(len(self._peers.case))
+        for held, (rest, own), start in zip(self._held, self._parts, self._starts, strict=True):
+            sums[held] = sums_of(fit_planes(rest, chosen, start, self._prior), own)
+        return sums
+
+    def loss(self, chosen: np.ndarray) -> float:
+        sums = self.sums(chosen)
+        loss = self._peers.row_weights(sums) @ _log_loss(sums, self._peers)
+        return float(loss * (1 + _COST_OF_A_SIGN * chosen.sum()))
+
+
+def choose_signs(held_out: HeldOut, seed: int) -> np.ndarray:
+    """The mask over the signs that binary PMFO finds best on held-out groups. The signs of
+    ordinary traffic always stay, since the behaviours' exclusions rest on them.
+    """
+    ordinary = _DIRECTIONS < 0
+    swarm = create_optimizer(
+        "pmfo",
+        n_dims=len(SIGNS),
+        binary=True,
+        population_size=_MOTHS,
+        n_generations=_GENERATIONS,
+        seed=seed,
+    )
+    for _ in range(swarm.n_generations):
+        swarm.tell([held_out.loss(mask.astype(bool) | ordinary) for mask in swarm.ask()])
+    chosen, least = swarm.best_position.astype(bool) | ordinary, swarm.best_loss
+    # So short a flight leaves out some signs by chance, so each gets a second hearing.
+    for sign in np.flatnonzero(~chosen):
+        wider = chosen | (np.arange(len(SIGNS)) == sign)
+        if (loss := held_out.loss(wider)) < least:
+            chosen, least = wider, loss
+    return chosen
+
+
+def threshold_of(peers: Peers, sums: np.ndarray, false_share: float) -> float:
+    """The sum that only this share of the ordinary cases reach."""
+    ordinary = ~peers.malicious
+    _, firsts = np.unique(peers.case[ordinary], return_index=True)
+    return float(np.quantile(peers.highest(sums)[ordinary][firsts], 1 - false_share))
+
+
+def learn_planes(peers: Peers, seed: int = 0) -> np.ndarray:
+    """From nothing: the signs, their weights, and constants that put the threshold at 0."""
+    held_out = HeldOut(peers, FOLDS, seed)
+    chosen = choose_signs(held_out, seed)
+    planes = fit_planes(peers, chosen)
+    planes[:, 0] -= threshold_of(peers, held_out.sums(chosen), FALSE_SHARE)
+    return planes
