@@ -78,10 +78,9 @@ def print_false(cases, alone):
         print(f"- {case.name}: {one.family} {one.score:.2f}, {ends}: {one.reasons[0].text}")
 
 
-def print_rivals(cases, rows, fold, planes):
+def print_rivals(cases, parts, planes):
     """By the signs alone. Each threshold is read off the ordinary cases that it is quoted for."""
     print("\n| Scorer | Infections found when 2, 4 or 8 ordinary cases alarm |\n|---|---|")
-    parts = [(rows.filter(fold != place), rows.filter(fold == place)) for place in range(FOLDS)]
     held = [Peers.of(own, repeats=True) for _, own in parts]
     scores = {"TSK+ on the signs that PMFO chose": list(map(sums_of, planes, held))}
     for name, rival in RIVALS.items():
@@ -108,12 +107,17 @@ def main(*flags):
         (BUILTIN_FOLDER / _FILE).write_text(detection_text(learn_planes(Peers.of(rows))))
     fold_of = deal_groups(groups(cases), np.array([case.is_malicious for case in cases]), FOLDS, 0)
     fold = fold_of[rows["case"].to_numpy()]
-    planes = [learn_planes(Peers.of(rows.filter(fold != place))) for place in range(FOLDS)]
+    days = [case for case in cases if case.name in _DAYS_TO_LAY_INTO]
+    # No fit may know the days that infections are laid into.
+    may_train = ~np.isin(rows["group"], groups(cases)[list(map(cases.index, days))])
+    parts = [
+        (rows.filter(may_train & (fold != at)), rows.filter(fold == at)) for at in range(FOLDS)
+    ]
+    planes = [learn_planes(Peers.of(rest)) for rest, _ in parts]
     detections = dict(
         zip(cases, map(list(map(detections_with, planes)).__getitem__, fold_of), strict=True)
     )
     alone = {case: outcome(case, case.events, detections[case]) for case in cases}
-    days = [case for case in cases if case.name in _DAYS_TO_LAY_INTO]
     in_a_day = {
         case: outcome(case, laid_into(case, days[place % len(days)]), detections[case])
         for place, case in enumerate(cases)
@@ -122,7 +126,7 @@ def main(*flags):
     print_infections(cases, alone, in_a_day)
     print_false(cases, alone)
     if "--rivals" in flags:
-        print_rivals(cases, rows, fold, planes)
+        print_rivals(cases, parts, planes)
 
 
 if __name__ == "__main__":

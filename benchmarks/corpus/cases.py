@@ -18,6 +18,18 @@ INFECTION, LAB, ORDINARY, DAY = "infections", "labs", "ordinary", "days"
 _DAYS = ("zeek/benign/*", "connections/benign/*", "connections/labelled/ctu-normal-*")
 _LETTERS = 5
 """Words that begin alike name one family, as smoke and smokeloader do."""
+_ONE_GROUP = (
+    "ursnif|dreambot",
+    "zbot|panda|terdot",
+    "whatsapp|-wa-",
+    "signal",
+    "google-meet",
+    "tp-?link",
+    "d-?link",
+    "hue",
+    "ubuntu",
+)
+"""Families and products that go by several names."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +58,10 @@ class Case:
     def words(self):
         """An infection's families, or else its application, maker or network."""
         words = re.split(r"[-.]", self.path.name.removesuffix(".pcap.xz"))
+        aliases = {one for one in _ONE_GROUP if re.search(one, self.path.name)}
         if self.is_malicious:
-            return {word[:_LETTERS] for word in words if word.isalpha()}
-        if "ubuntu" in words:
-            return {"ubuntu"}
-        return {words[words[0] in ("app", "device")][:_LETTERS] + " (ordinary)"}
+            return aliases | {word[:_LETTERS] for word in words if word.isalpha()}
+        return aliases | {words[words[0] in ("app", "device")][:_LETTERS] + " (ordinary)"}
 
     def is_listed(self, *ends):
         """Whether any of these addresses or names is a malicious peer, or the domain of one."""

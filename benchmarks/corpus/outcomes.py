@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
     """The incidents that blame a home host and are neither about the answer nor left aside."""
     host_days: float
     hours: float
+    """Of traffic, counted in five minutes. Many a capture joins a few seconds from several days."""
 
 
 def peers_of(case):
@@ -36,8 +37,8 @@ def outcome(case, events, detections):
         for one, is_true in zip(judgement.incidents, true, strict=True)
         if not (is_true or one.detail.noise or case.is_aside(*_ends(one), *one.sources))
     ]
-    start, end = judgement.period
-    return Outcome(any(true[:_TOP]), false, _host_days(events), (end - start) / 3600)
+    hours = (events.conn["ts"] // 300).n_unique() / 12
+    return Outcome(any(true[:_TOP]), false, _host_days(events), hours)
 
 
 def _ends(incident):

@@ -41,7 +41,8 @@ def weighted_knn(rest, held):
     from flowmoth import FeatureWeightedKNNClassifier, SwarmFeatureWeighter
 
     weighter = SwarmFeatureWeighter(random_state=0, n_jobs=1).fit(_inputs(rest), rest.malicious)
-    return _fitted(FeatureWeightedKNNClassifier(25, weighter.weights_, n_jobs=1), rest, held)
+    model = FeatureWeightedKNNClassifier(25, feature_weights=weighter.feature_weights_, n_jobs=1)
+    return _fitted(model, rest, held)
 
 
 RIVALS = {

@@ -87,14 +87,43 @@ def test_a_log_that_names_no_protocol_shows_no_disguise():
 def test_what_the_host_did_just_before_counts():
     fetch = to_a_script("files-qzv.com", target="45.9.8.9", method="GET", uri="/a.exe")
     asked = tls("45.9.8.3", server_name="api.ipify.org")
-    soon, late = (connections([time], DESK, f"45.9.7.{n}") for n, time in ((1, 60), (2, 9000)))
+    soon, late = (
+        connections([time], DESK, f"45.9.7.{n}", 1604) for n, time in ((1, 60), (2, 9000))
+    )
     found = signs(fetch, asked, soon, late)
     assert {"after_program", "own_address"} == found["45.9.7.1"] - found["45.9.7.2"]
 
 
-def test_connections_that_start_together_are_a_pages_parts():
-    parts = connections([1, 1.2, 1.5, 1.9, 60], DESK, [f"45.9.8.{n}" for n in range(5)])
-    assert ["amid_a_page" in own for own in signs(parts).values()] == [True] * 4 + [False]
+def test_a_peer_reached_together_with_known_ones_is_a_pages_part_unless_it_has_no_name():
+    names = ["www.google.com", "www.wikipedia.org", "www.bbc.com", "shop-qzv.com", None]
+    page = [tls(f"45.9.8.{n}", server_name=name) for n, name in enumerate(names)]
+    found = signs(*page, connections([60], DESK, "45.9.8.9"))
+    assert "amid_a_page" in found["shop-qzv.com"] - found["45.9.8.4"] - found["45.9.8.9"]
+
+
+def test_controllers_that_are_called_together_do_not_vouch_for_each_other():
+    calls = [connections(timer(60, 60) + n / 5, DESK, f"45.9.8.{n}") for n in range(4)]
+    assert {target for one in incidents(*calls) for target in one.targets} == {
+        f"45.9.8.{n}" for n in range(4)
+    }
+
+
+def test_a_certificate_that_claims_a_firm_hides_no_beacon():
+    forged = tls("45.9.8.7", subject="CN=a.example.net,O=Acme", issuer="CN=my ca")
+    calls = connections(1000 + timer(60, 60), DESK, "45.9.8.7", service="ssl")
+    assert [one.family for one in incidents(calls, forged)] == ["beacon"]
+
+
+def test_a_typed_visit_to_a_script_is_told_by_the_parts_of_its_page():
+    page = {"method": "GET", "uri": "/index.php", "user_agent": "Mozilla/5.0"}
+    part = page | {"uri": "/style.css", "host": "qzvxk.top", "referrer": "http://qzvxk.top/"}
+    assert incidents(to_a_script(**page), records("http", [11], DESK, "45.9.8.7", 80, **part)) == []
+
+
+def test_an_earlier_check_of_the_own_address_does_not_hide_a_later_one():
+    hello = records("ssl", [5, 86400], DESK, "45.9.8.3", server_name="api.ipify.org")
+    asked = connections([5, 86400], DESK, "45.9.8.3", service="ssl")
+    assert "own_address" in signs(hello, asked, connections([86460], port=1604))["203.0.113.9"]
 
 
 def test_an_incidents_reasons_are_its_signs_with_their_weights():
@@ -161,6 +190,21 @@ def test_a_site_can_teach_that_its_own_agent_is_normal(peers, tmp_path):
     assert flowmoth.detect(peers / "logs", detections=tmp_path / "mine") == []
     run_flowmoth("refit", tmp_path / "labelled.csv", "-o", tmp_path / "again")
     assert (tmp_path / "again" / done.path.name).read_text() == done.path.read_text()
+
+
+@pytest.mark.parametrize("label", ["normal", "malicious"])
+def test_labels_of_one_class_move_only_the_signs_that_they_show(peers, tmp_path, label):
+    table = pl.read_csv(peers / "peers.csv").with_columns(label=pl.lit(label))
+    flowmoth.refit(table.filter(peer="agent-qzv.com"), tmp_path)
+    before, after = (planes_of(sign_weights(load_detections(at))) for at in (None, tmp_path))
+    shown = np.array([False, *(table[name].max() > 0 for name in SIGNS)])
+    assert after[:, ~shown] == pytest.approx(before[:, ~shown])
+    assert np.allclose(after, before) == (label == "malicious")  # which they were already
+
+
+def test_an_unclear_label_is_refused(peers, tmp_path):
+    with pytest.raises(InputError, match="'ok' is unclear"):
+        flowmoth.refit(pl.read_csv(peers / "peers.csv").with_columns(label=pl.lit("OK")), tmp_path)
 
 
 def test_peers_without_labels_are_refused_with_the_remedy(peers, tmp_path):

@@ -10,7 +10,7 @@ import polars as pl
 from flowmoth.core.finding import Reason
 from flowmoth.detections.detection import Detection
 from flowmoth.detections.measures import rule_inputs
-from flowmoth.features.subjects.signs import OF_THE_NAME
+from flowmoth.features.subjects.signs import CLAIMED
 from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import Linear, Rule
 
@@ -32,8 +32,8 @@ class LearnedDetection(Detection):
         return constants + weighted.sum(axis=1)
 
     def reassurance(self, subjects: pl.DataFrame) -> np.ndarray:
-        """How much speaks for ordinary traffic, apart from the name, which anyone can claim."""
-        counts = [name not in OF_THE_NAME for name in self.weights.inputs_by_name]
+        """How much speaks for ordinary traffic, apart from what anyone can claim."""
+        counts = [name not in CLAIMED for name in self.weights.inputs_by_name]
         return -np.minimum(self._terms(subjects)[1][:, counts], 0).sum(axis=1)
 
     def weighted_signs(self, subjects: pl.DataFrame) -> list[list[tuple[str, float]]]:

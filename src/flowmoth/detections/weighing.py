@@ -4,6 +4,7 @@ There is one TSK+ rule for each kind of peer. Their consequents are fitted toget
 regression in which each sign keeps its direction, and each rule stays near the other rules.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +24,7 @@ _PENALTY = 0.15
 """On the square of how far a weight moves. Infections are few, so none may move it far."""
 _APART_PENALTY = 1.0
 """On the square of the difference between one rule's weight and the other rules'."""
+_MARGIN = 0.5
 _WEIGHT_OF_AN_INFECTION = 2.0
 _MOST_WEIGHT_OF_A_CASE = 30.0
 _COST_OF_A_SIGN = 0.002
@@ -104,72 +106,89 @@ def sums_of(planes: np.ndarray, peers: Peers) -> np.ndarray:
     return (peers.design @ planes.T)[np.arange(len(peers.kind)), peers.kind]
 
 
-def fit_planes(
-    peers: Peers,
-    chosen: np.ndarray,
-    start: np.ndarray | None = None,
-    prior: np.ndarray | None = None,
-) -> np.ndarray:
-    """The planes over the `chosen` signs. The penalty pulls them towards the `prior`."""
-    prior = _EXPECTED if prior is None else prior
-    planes = prior if start is None else start
-    for sums in range(2 if start is None else 1):
-        known = sums_of(planes, peers) if sums or start is not None else None
-        planes = _fitted(peers, peers.row_weights(known), chosen, planes, prior)
-    return planes
+def fit_planes(peers: Peers, chosen: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+    """The planes over the `chosen` signs."""
+    bounds = _bounds(chosen)
+    if start is None:
+        start = _fitted(peers, peers.row_weights(), _log_loss, _EXPECTED, _EXPECTED, bounds)
+    weights = peers.row_weights(sums_of(start, peers))
+    return _fitted(peers, weights, _log_loss, start, _EXPECTED, bounds)
+
+
+def adapted_planes(peers: Peers, planes: np.ndarray) -> np.ndarray:
+    """Moved only as far as the rows on the wrong side of 0 require. The constants stay, since they
+    hold the threshold, and a site's labels are seldom a fair sample of its peers.
+    """
+    bounds = _bounds(np.ones(len(SIGNS), bool))
+    bounds[:, :, 0] = planes[:, 0]
+    return _fitted(peers, np.ones(len(peers.case)), _shortfall, planes, planes, bounds)
+
+
+def _bounds(chosen: np.ndarray) -> np.ndarray:
+    """The lowest planes and the highest."""
+    low = np.r_[-np.inf, np.where(chosen & (_DIRECTIONS < 0), -np.inf, 0)]
+    high = np.r_[np.inf, np.where(chosen & (_DIRECTIONS > 0), np.inf, 0)]
+    return np.stack([low, high])[:, None].repeat(len(KINDS_OF_PEER), axis=1)
 
 
 def _fitted(
-    peers: Peers, weights: np.ndarray, chosen: np.ndarray, start: np.ndarray, prior: np.ndarray
+    peers: Peers,
+    weights: np.ndarray,
+    row_loss: Callable[[np.ndarray, Peers], tuple[np.ndarray, np.ndarray]],
+    start: np.ndarray,
+    prior: np.ndarray,
+    bounds: np.ndarray,
 ) -> np.ndarray:
+    """The penalty pulls the planes towards the `prior`."""
     is_sign = np.arange(start.shape[1]) > 0
+    stiffness = np.where(is_sign, 1, 0.1)
     of_kind = peers.kind == np.arange(len(start))[:, None]
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         planes = flat.reshape(start.shape)
-        sums, moved = sums_of(planes, peers), planes - prior
+        (losses, gradients), moved = row_loss(sums_of(planes, peers), peers), planes - prior
         shared = moved.mean(axis=0) * is_sign
-        apart = (moved - moved.mean(axis=0)) * np.where(is_sign, 1, 0.1)
+        apart = (moved - moved.mean(axis=0)) * stiffness
         penalty = _PENALTY * (shared**2).sum() + _APART_PENALTY * (apart**2).sum()
-        slopes = 2 * _PENALTY * shared / len(start) + 2 * _APART_PENALTY * apart * np.where(
-            is_sign, 1, 0.1
-        )
-        slopes += (of_kind * (weights * (expit(sums) - peers.malicious))) @ peers.design
-        return float(weights @ _log_loss(sums, peers) + penalty), slopes.ravel()
+        slopes = 2 * _PENALTY * shared / len(start) + 2 * _APART_PENALTY * apart * stiffness
+        slopes += (of_kind * (weights * gradients)) @ peers.design
+        return float(weights @ losses + penalty), slopes.ravel()
 
-    low = np.r_[-np.inf, np.where(chosen & (_DIRECTIONS < 0), -np.inf, 0)]
-    high = np.r_[np.inf, np.where(chosen & (_DIRECTIONS > 0), np.inf, 0)]
-    bounds = np.tile(np.column_stack([low, high]), (len(start), 1))
-    first = np.clip(start, low, high).ravel()
-    found = minimize(loss, first, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-5)
+    first, limits = np.clip(start, *bounds).ravel(), bounds.reshape(2, -1).T
+    found = minimize(loss, first, jac=True, method="L-BFGS-B", bounds=limits, tol=1e-5)
     return found.x.reshape(start.shape)
 
 
-def _log_loss(sums: np.ndarray, peers: Peers) -> np.ndarray:
-    return np.logaddexp(0, np.where(peers.malicious, -sums, sums))
+def _log_loss(sums: np.ndarray, peers: Peers) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's loss, and its gradient."""
+    return np.logaddexp(0, np.where(peers.malicious, -sums, sums)), expit(sums) - peers.malicious
+
+
+def _shortfall(sums: np.ndarray, peers: Peers) -> tuple[np.ndarray, np.ndarray]:
+    side = np.where(peers.malicious, 1, -1)
+    short = np.maximum(0, _MARGIN - side * sums)
+    return short**2, -2 * side * short
 
 
 class HeldOut:
     """Scores each row with planes that were fitted without its group."""
 
-    def __init__(
-        self, peers: Peers, folds: int, seed: int, prior: np.ndarray | None = None
-    ) -> None:
-        self._peers, self._prior, fold = peers, prior, peers.folds(folds, seed)
+    def __init__(self, peers: Peers, folds: int, seed: int) -> None:
+        self._peers, fold = peers, peers.folds(folds, seed)
         self._held = [fold == place for place in np.unique(fold)]
         self._parts = [(peers.take(~held), peers.take(held)) for held in self._held]
         everything = np.ones(len(SIGNS), bool)
-        self._starts = [fit_planes(rest, everything, prior=prior) for rest, _ in self._parts]
+        self._starts = [fit_planes(rest, everything) for rest, _ in self._parts]
 
     def sums(self, chosen: np.ndarray) -> np.ndarray:
         sums = np.empty(len(self._peers.case))
         for held, (rest, own), start in zip(self._held, self._parts, self._starts, strict=True):
-            sums[held] = sums_of(fit_planes(rest, chosen, start, self._prior), own)
+            sums[held] = sums_of(fit_planes(rest, chosen, start), own)
         return sums
 
     def loss(self, chosen: np.ndarray) -> float:
         sums = self.sums(chosen)
-        loss = self._peers.row_weights(sums) @ _log_loss(sums, self._peers)
+        loss = self._peers.row_weights(sums) @ _log_loss(sums, self._peers)[0]
         return float(loss * (1 + _COST_OF_A_SIGN * chosen.sum()))
 
 

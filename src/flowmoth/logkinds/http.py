@@ -6,9 +6,14 @@ from flowmoth.logkinds.conn import ENDS, OF_A_TCP_CONNECTION, ORIGINATOR, RESPON
 from flowmoth.logkinds.declaration import Field, Hourly, LogKind, Zeek
 
 _FIELDS_OF_SIP = ("request_path", "call_id")
-_LONGEST_PATH = 64
 _PATH = pl.col("uri").str.extract(r"^(?:http://[^/]*)?([^?#;]*)")
 _IS_REFERRED = pl.col("referrer").is_not_null()
+# A log that is too brief to have the method has no referrers either.
+_IS_UNREFERRED = ~_IS_REFERRED & pl.col("method").is_not_null()
+_AGENT = pl.col("user_agent")
+_HAS_ODD_AGENT = (_AGENT.str.len_bytes() < 4) | _AGENT.str.contains(
+    r"MSIE ([1-9]|10)\.|^Mozilla/[1-4]\."
+)
 _IS_SCRIPT = _PATH.str.contains(r"(?i)\.(php\d?|aspx?|jsp|cgi|pl)$")
 _IS_PROGRAM = _PATH.str.contains(r"(?i)\.(exe|dll|scr|ps1|hta|vbs|bat|jar|sh)$") | pl.col(
     "resp_mime_types"
@@ -48,13 +53,15 @@ KIND = LogKind(
         "requests",
         ORIGINATOR,
         RESPONDER,
-        key=SERVICE | {name: pl.col(name) for name in ("host", "method", "user_agent")},
+        key=SERVICE | {name: pl.col(name) for name in ("host", "method")},
         sums={
             "referred": _IS_REFERRED,
-            "scripts": _IS_SCRIPT & ~_IS_REFERRED,
+            "scripts": _IS_SCRIPT & _IS_UNREFERRED,
+            "odd_agents": _HAS_ODD_AGENT.fill_null(True),
             "programs": _IS_PROGRAM,
         },
-        maxima={"path": pl.when(~_IS_REFERRED).then(_PATH.str.head(_LONGEST_PATH))},
+        # Only a hash, since a path may hold a secret.
+        maxima={"path": pl.when(_IS_UNREFERRED, _PATH != "/").then(_PATH.hash())},
         only_details=True,
     ),
 )

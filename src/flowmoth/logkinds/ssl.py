@@ -39,7 +39,7 @@ KIND = LogKind(
         | {name: pl.col(name) for name in ("server_name", "ja4", "subject", "issuer")}
         | {
             "certificate": pl.col("cert_chain_fps").str.extract("^([^,]+)"),
-            "self_signed": pl.col("validation_status").str.contains("^self.signed certificate$"),
+            "validation_status": pl.col("validation_status"),
             "has_hello": pl.any_horizontal(pl.col("version", "ja4").is_not_null()),
         },
         only_details=True,

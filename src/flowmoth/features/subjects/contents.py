@@ -12,10 +12,7 @@ from flowmoth.features.subjects.part import Part
 from flowmoth.features.subjects.rhythm import rhythm_measures, unpack_calls
 
 _SERVICE = ("source", "target", "port")
-_AGENT, _SUBJECT, _ISSUER = pl.col("user_agent"), pl.col("subject"), pl.col("issuer")
-_ODD_AGENT = (_AGENT.str.len_bytes() < 4) | _AGENT.str.contains(
-    r"MSIE ([1-9]|10)\.|^Mozilla/[1-4]\."
-)
+_SUBJECT, _ISSUER, _VALIDATION = pl.col("subject"), pl.col("issuer"), pl.col("validation_status")
 # What OpenSSL and its tutorials propose, and subjects that name no domain.
 _PLACEHOLDER = _SUBJECT.str.contains(
     r"(?i)localhost|internet widgits|some-?state|default c|example\.|=(xx|test|none|\*|\d)?(,|$)"
@@ -31,7 +28,7 @@ def request_facts(part: Part, flows: pl.DataFrame) -> pl.DataFrame:
         requests=pl.sum("connections"),
         posts=unreferred.filter(pl.col("method") == "POST").sum(),
         to_address=is_address(pl.col("name").fill_null("0")).all(),
-        odd_agent=_ODD_AGENT.fill_null(True).any(),
+        odd_agent=pl.sum("odd_agents") > 0,
         plain_on_443=((pl.col("port") == 443) & (pl.col("method") != "CONNECT")).any(),
         first_program=pl.col("start").filter(pl.col("programs") > 0).min(),
     )
@@ -41,16 +38,15 @@ def handshake_facts(part: Part, flows: pl.DataFrame) -> pl.DataFrame:
     rows = _with_pairs(part.rollup("handshakes"), "server_name", flows)
     listed = looked_up(rows, part.census.certificates, "certificate")
     rows = rows.with_columns(rows[name].fill_null(listed[name]) for name in ("subject", "issuer"))
-    self_signed = (_SUBJECT == _ISSUER) | pl.col("self_signed")
+    self_signed = (_SUBJECT == _ISSUER) | _VALIDATION.str.contains("^self.signed certificate$")
+    may_be_valid = ~self_signed.fill_null(False) & (_VALIDATION.fill_null("ok") == "ok")
     return rows.group_by("pair").agg(
         # A record of which the sensor missed the hello has neither a name nor a version.
         no_server_name=pl.col("name").is_null().all() & pl.col("has_hello").any(),
         self_signed=self_signed.any(),
         placeholder=_PLACEHOLDER.any(),
         no_alpn=(pl.col("ja4").str.slice(8, 2) == "00").mean(),
-        vetted=(
-            _SUBJECT.str.contains(r"(^|,) ?O=") & ~_PLACEHOLDER & ~self_signed.fill_null(False)
-        ).any(),
+        vetted=(_SUBJECT.str.contains(r"(^|,) ?O=") & ~_PLACEHOLDER & may_be_valid).any(),
     )
 
 

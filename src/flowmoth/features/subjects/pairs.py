@@ -28,6 +28,7 @@ _PORT, _ROLE, _REPUTATION = pl.col("port"), pl.col("role"), pl.col("reputation")
 _CONNECTIONS = pl.col("connections")
 _IS_TCP = pl.col("proto") == "tcp"
 _IS_UNCOMMON = _IS_TCP & _ROLE.is_in(["other", "ephemeral"])
+_IS_ONE_VISIT = (_CONNECTIONS == 1) & ~pl.col("uncommon_port") & ~pl.col("submits")
 _OF_A_FLOW = {
     "uncommon_port": _IS_UNCOMMON & pl.col("conn_state").ne_missing("OTH"),
     "unrecognised": pl.col("unrecognised") & _IS_UNCOMMON,
@@ -49,20 +50,17 @@ def pair_facts(part: Part) -> pl.DataFrame:
         *("start", "end", "connections", "sent", "received", "dns_since"),
         **_OF_A_FLOW,
     )
-    facts = (
-        rows.with_columns(amid=_amid_a_page(flows))
-        .group_by("pair")
-        .agg(
-            pl.first("source", "peer"),
-            pl.min("target", "name", "direction", "reputation", "start", "odd_port"),
-            pl.max("end", "held"),
-            pl.sum("connections", "sent", "received", "tcp_failures"),
-            pl.any("uncommon_port", "submits", "unrecognised", "disguised"),
-            pl.all("only_udp", "only_dns"),
-            pl.col("disputed").fill_null(False).all(),
-            pl.mean("amid"),
-            asks_dns=pl.col("dns_since").is_not_null().any(),
-        )
+    rows = rows.with_columns(amid=_amid_a_page(flows))
+    facts = rows.group_by("pair").agg(
+        pl.first("source", "peer"),
+        pl.min("target", "name", "direction", "reputation", "start", "odd_port"),
+        pl.max("end", "held"),
+        pl.sum("connections", "sent", "received", "tcp_failures"),
+        pl.any("uncommon_port", "submits", "unrecognised", "disguised"),
+        pl.all("only_udp", "only_dns"),
+        pl.col("disputed").fill_null(False).all(),
+        pl.mean("amid"),
+        asks_dns=pl.col("dns_since").is_not_null().any(),
     )
     for more in (_timing(part), *(of(part, flows) for of in _CONTENTS)):
         facts = facts.join(more, "pair", "left")
@@ -72,7 +70,7 @@ def pair_facts(part: Part) -> pl.DataFrame:
     facts = facts.with_columns(pl.col("disguised", "unrecognised") & ~is_known)
     # A sensor that gets each packet twice, or only a part of it, fails on the whole web.
     sees_the_web = pl.col("disguised").sum().over("source") <= _MOST_DISGUISED
-    return _in_context(facts).with_columns(
+    return _in_context(facts, rows).with_columns(
         pl.col("disguised") & sees_the_web,
         kind=pl.when(_REPUTATION == LOCAL)
         .then(pl.lit("a host at home"))
@@ -101,16 +99,24 @@ def _flows(part: Part) -> pl.DataFrame:
 
 
 def _amid_a_page(flows: pl.DataFrame) -> pl.Series:
-    """Whether each flow's first connection starts within moments of several other web peers'."""
+    """Whether each flow's first connection starts within moments of several other web peers'.
+
+    Only peers of repute and the large providers count, or controllers could vouch for each other.
+    """
     hosts = flows.select(pl.col("source").hash().rank("dense")).to_series().cast(pl.Int64)
     # With the hosts far apart on one line of time, one search serves them all.
     moments = hosts * 2**43 + (flows["start"] * 1000).cast(pl.Int64)
     reach = int(_PAGE_SECONDS * 1000)
-    web = flows.select("pair", "role", moment=moments).filter(role="web")
-    others = web.group_by(hash_of("pair", pl.col("moment") // (4 * reach))).agg(pl.min("moment"))
-    line = others["moment"].sort()
+    is_web = flows["role"] == "web"
+    unknown = is_web & ~flows["reputation"].is_in([WELL_KNOWN, POPULAR])
+    targets = flows["target"].filter(unknown).unique()
+    provided = flows["target"].is_in(targets.filter(owners_of(targets).is_not_null()).implode())
+    counts = is_web & (~unknown | provided)
+    others = flows.select("pair", "start", moment=moments).filter(counts)
+    others = others.group_by(hash_of("pair", pl.col("start") // (4 * _PAGE_SECONDS)))
+    line = others.agg(pl.min("moment"))["moment"].sort()
     near = line.search_sorted(moments + reach, "right") - line.search_sorted(moments - reach)
-    return (near > _PARTS_OF_A_PAGE) & (flows["role"] == "web")
+    return is_web & (near >= counts.cast(pl.UInt32) + _PARTS_OF_A_PAGE)
 
 
 def _timing(part: Part) -> pl.DataFrame:
@@ -132,10 +138,10 @@ def _with_owners(facts: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _in_context(facts: pl.DataFrame) -> pl.DataFrame:
+def _in_context(facts: pl.DataFrame, flows: pl.DataFrame) -> pl.DataFrame:
     """With what the host did at about the same time, and with other peers of the same sort."""
     # Web pages ask for their visitors' addresses too.
-    asked = facts.select("source", "name", "start").filter(facts["amid"] == 0)
+    asked = flows.select("source", "name", "start").filter(~flows["amid"]).drop_nulls("name")
     asked = asked.filter(under_any(asked["name"], address_services()).is_not_null())
     little_known = ~_REPUTATION.is_in([WELL_KNOWN, POPULAR, LOCAL])
     fetched = facts.filter(little_known).select("source", start="first_program").drop_nulls()
@@ -161,8 +167,8 @@ def _in_context(facts: pl.DataFrame) -> pl.DataFrame:
         return (little_known & pl.col(what).is_not_null()).sum().over(hash_of("source", what))
 
     return facts.with_columns(
-        path=pl.when(pl.col("path") != "/", pl.col("referred") == 0).then("path"),
-        asked_address=follows(asked, -_NEAR_SECONDS, _NEAR_SECONDS),
+        path=pl.when(pl.col("referred") == 0).then("path"),
+        asked_address=~_IS_ONE_VISIT & follows(asked, -_NEAR_SECONDS, _NEAR_SECONDS),
         after_program=goes_on.fill_null(False) | follows(fetched, -_NEAR_SECONDS, -1.0),
     ).with_columns(alike=pl.max_horizontal(alike("odd_port"), alike("path")))
 

@@ -34,6 +34,11 @@ def _rising(fact: str | pl.Expr, low: float, high: float) -> pl.Expr:
     return (value.clip(low, high) / low).log(high / low)
 
 
+def _no_page(requests: str) -> pl.Expr:
+    """A page that was typed in has no referrer either, but its parts have."""
+    return (pl.col(requests) > 0) & (pl.col("referred") == 0)
+
+
 _REPUTATION, _OWNER, _PEER = pl.col("reputation"), pl.col("owner"), pl.col("peer")
 _NAMELESS = _REPUTATION.is_in(NAMELESS)
 _UNLISTED = _REPUTATION == UNKNOWN
@@ -44,6 +49,8 @@ _LITTLE_KNOWN = ~_REPUTATION.is_in([WELL_KNOWN, POPULAR])
 _CHEAP_ENDING = _PEER.str.contains(r"\.([a-z-]{3,}|tk|ml|ga|cf|gq|pw|su|cc|ws)$")
 _USUAL_ENDING = _PEER.str.contains(r"\.(com|net|org|edu|gov|mil|int|example)$")
 _SENT, _RECEIVED, _REQUESTS = pl.col("sent"), pl.col("received"), pl.col("requests")
+# A page names its parts, so a request without a name only happens to fall among them.
+_ASKS_NO_NAME = pl.any_horizontal("to_address", "no_server_name").fill_null(False)
 
 _OF_THE_NAME = (
     _suspect("unlisted_domain", "the domain is not among the million most visited", _UNLISTED),
@@ -91,8 +98,8 @@ _OF_THE_CONNECTIONS = (
 )
 _OF_THE_REQUESTS = (
     _suspect("address_as_host", "HTTP requests name an address as host", pl.col("to_address")),
-    _suspect("script", "a script is called, and no page led there", pl.col("scripts") > 0),
-    _suspect("posts", "data is posted, and no page led there", pl.col("posts") > 0),
+    _suspect("script", "a script is called, and no page led there", _no_page("scripts")),
+    _suspect("posts", "data is posted, and no page led there", _no_page("posts")),
     _suspect("program", "a program is fetched", pl.col("programs") > 0),
     _suspect("odd_agent", "the user agent is absent or long outdated", pl.col("odd_agent")),
     _suspect("plain_on_tls_port", "plain HTTP goes to the port of TLS", pl.col("plain_on_443")),
@@ -121,9 +128,14 @@ _OF_THE_HOST = (
         "the host makes the same kind of call to other little-known peers",
         _rising("alike", 1, 3) * _LITTLE_KNOWN,
     ),
-    _ordinary("amid_a_page", "its connections start amid others, as a page's do", pl.col("amid")),
+    _ordinary(
+        "amid_a_page",
+        "its connections start amid others, as a page's do",
+        pl.col("amid") * ~_ASKS_NO_NAME,
+    ),
 )
-OF_THE_NAME = frozenset(sign.name for sign in _OF_THE_NAME)
+CLAIMED = frozenset(("vetted", "referred", *(sign.name for sign in _OF_THE_NAME)))
+"""What an intruder can simply write into a request or a certificate."""
 SIGNS = {
     sign.name: sign
     for sign in (
