@@ -28,7 +28,8 @@ def scan(at, source="10.0.1.66", target=SERVER):
 def chatter(days):
     """Harmless traffic that keeps the clock going."""
     times = timer(200, int(days * DAY / 200), 0.99, seed=1)
-    return connections(times, "10.0.1.9", SERVER, 443, resp_bytes=(times % 9000).astype(int))
+    desks = [f"10.0.1.{7 + int(time * 1000) % 3}" for time in times]
+    return connections(times, desks, SERVER, 443, resp_bytes=(times % 9000).astype(int))
 
 
 def rows_of(*steps):

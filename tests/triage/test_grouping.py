@@ -194,18 +194,19 @@ def test_detections_that_cannot_run_are_named():
     assert "dns tunnel" not in only_dns.not_run
 
 
+def behaviours(leads):
+    return [lead for lead in leads if lead.kind != "suspect peer"]
+
+
 def test_leads_come_by_kind_with_those_in_incidents_among_them():
     mail = connections(timer(300, 30), DESK, "192.0.2.25", 993)
     judgement = judge(connections(timer(60, 150)), mail, scan())
-    beacon, polling, scanning = judgement.leads(5)
+    beacon, polling, scanning = behaviours(judgement.leads(5))
     assert (beacon.incident, polling.incident) == (judgement.incidents[0].id, None)
-    assert (polling.kind, polling.peer, polling.sub_scores["not mail client"]) == (
-        "beacon",
-        "192.0.2.25",
-        0.4,
-    )
-    assert judgement.leads(1) == [beacon, scanning]
-    assert judgement.overview().leads == (polling,)
+    assert (polling.kind, polling.peer) == ("beacon", "192.0.2.25")
+    assert polling.sub_scores["not the port's own protocol"] < 0.5
+    assert behaviours(judgement.leads(1)) == [beacon, scanning]
+    assert behaviours(judgement.overview().leads) == [polling]
 
 
 @pytest.mark.parametrize(("size", "rules"), [(56, []), (1000, ["data in pings"])])

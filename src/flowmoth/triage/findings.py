@@ -130,7 +130,7 @@ def _with_hidden(part: _Part, verdicts: pl.DataFrame, ignore: IgnoreList) -> tup
         looked_up(rows, verdicts.select("subject", "family", "confidence"), "subject")
     )
     hides = ignore.hides(rows)
-    alerts = rows.filter(hides).filter(_RAISED).unique(["family", "records"])
+    alerts = rows.filter(hides).filter(_RAISED).unique("records")
     return part._replace(links=part.links.with_columns(hidden=hides)), int(
         alerts["connections"].sum()
     )
