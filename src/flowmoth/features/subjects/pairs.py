@@ -113,8 +113,8 @@ def _amid_a_page(flows: pl.DataFrame) -> pl.Series:
     provided = flows["target"].is_in(targets.filter(owners_of(targets).is_not_null()).implode())
     counts = is_web & (~unknown | provided)
     others = flows.select("pair", "start", moment=moments).filter(counts)
-    others = others.group_by(hash_of("pair", pl.col("start") // (4 * _PAGE_SECONDS)))
-    line = others.agg(pl.min("moment"))["moment"].sort()
+    visits = others.group_by(hash_of("pair", pl.col("start") // (4 * _PAGE_SECONDS)))
+    line = visits.agg(pl.min("moment"))["moment"].sort()
     near = line.search_sorted(moments + reach, "right") - line.search_sorted(moments - reach)
     return is_web & (near >= counts.cast(pl.UInt32) + _PARTS_OF_A_PAGE)
 
