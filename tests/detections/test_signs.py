@@ -143,6 +143,13 @@ def test_a_suspect_beacon_is_one_incident_and_pages_where_a_plain_one_does_not()
     assert any(SIGNS["script"].sentence in reason.text for reason in suspect.reasons)
 
 
+def test_the_beacon_of_a_host_that_floods_ranks_first():
+    flood = connections(3000 + timer(0.001, 5000), DESK, "192.0.2.1", 80, conn_state="S0")
+    first, second = incidents(connections(timer(60, 200), service="ssl"), flood)
+    assert (first.family, second.family) == ("beacon", "flood")
+    assert any("flood" in reason.text for reason in first.reasons)
+
+
 def test_the_sums_are_those_of_the_rule_base():
     detection, rng = sign_weights(load_detections()), np.random.default_rng(0)
     rows = pl.DataFrame({name: rng.random(50) for name in SIGNS})

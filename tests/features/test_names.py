@@ -150,7 +150,7 @@ def test_a_sites_own_domain_lowers_a_beacon_to_a_lead():
     assert len(incidents(*traffic)) == 1
     judgement = judge(*traffic, domain="Vendor.example")
     assert judgement.incidents == []
-    assert judgement.leads(1)[0].sub_scores["not well-known peer"] == 0.25
+    assert judgement.leads(1)[0].sub_scores["not well-known peer"] == 0.4
 
 
 def test_a_tunnel_through_a_resolver_blames_the_client():

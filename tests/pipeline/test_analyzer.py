@@ -188,10 +188,9 @@ def test_an_incident_can_be_extracted_whole(log, found, tmp_path):
         flowmoth.extract(log, tmp_path / "rows.csv", incident="abc")
     flowmoth.extract(log, tmp_path / "channels.parquet", log="channels")
     channels = pl.read_parquet(tmp_path / "channels.parquet")
-    assert (
-        channels.filter(host=found[0].host, peer=found[0].peer)["connections"].sum()
-        == found[0].connections
-    )
+    beacon = next(one for one in found if one.family == "beacon")
+    own = channels.filter(host=beacon.host, peer=beacon.peer)
+    assert own["connections"].sum() == beacon.connections
 
 
 def test_an_incidents_packets_give_the_same_incident(tmp_path):

@@ -28,6 +28,7 @@ def refit(
     Examples:
       flowmoth extract logs/ --log peers -o peers.csv
       flowmoth refit peers.csv -o mine
+      flowmoth refit january.csv february.csv -o mine
       flowmoth detect logs/ --detections mine
     """
     from flowmoth.cli.job import running

@@ -174,6 +174,8 @@ class Behaviour:
     """The pause, in seconds, that ends an incident."""
     yields_to: tuple[str, ...] = ()
     """Families that explain the same records better. "*" is any other."""
+    raised_by_signs: float = 0.0
+    """The most that a peer's signs, or other behaviour of the host, add to the severity."""
     yields_whole: bool = False
     """Whether a verdict is dropped as soon as such a family explains any of its records."""
     summary: str = (

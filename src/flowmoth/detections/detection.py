@@ -19,7 +19,7 @@ from flowmoth.fuzzy.rulebase import RuleBase
 from flowmoth.fuzzy.rules import Bound, Rule
 
 _MOST_MEASURED_REASONS = 2
-_FULL_SUSPICION = 2.0
+_RAISING_SUSPICION = 1.0, 3.0
 _NOTABLE_FACTOR = 0.9
 
 
@@ -51,8 +51,6 @@ class Detection:
     """Templates over the table's measures."""
     behaviour_fields: Mapping[str, Any]
     """The fields of its `Behaviour` that the file gives."""
-    raised_by_signs: float
-    """The most that a peer's signs add to the severity."""
 
     @cached_property
     def behaviour(self) -> Behaviour:
@@ -87,10 +85,12 @@ class Detection:
         best = triggers.max(axis=1, keepdims=True)
         worth = np.where(triggers >= np.minimum(best, 0.5), triggers * severities, 0)
         leading = (worth >= 0.95 * worth.max(axis=1, keepdims=True)).argmax(axis=1)
-        rows, raised = np.arange(len(triggers)), 0.0
-        if self.raised_by_signs:
+        rows, raised = np.arange(len(triggers)), np.zeros(len(triggers))
+        if self.behaviour.raised_by_signs:
             suspicion = subjects["suspicion"].fill_null(0).to_numpy()
-            raised = self.raised_by_signs * (suspicion / _FULL_SUSPICION).clip(0, 1)
+            raised = self.behaviour.raised_by_signs * np.interp(
+                suspicion, _RAISING_SUSPICION, (0, 1)
+            )
         return pl.DataFrame(
             {
                 "confidence": (triggers[rows, leading] * left.prod(axis=1)).round(4),

@@ -51,11 +51,11 @@ def read_detection(
         with located('"join_nameless"'):
             _one_of("numeric measure", numbers)(parts["join_nameless"])
     needs, reasons = parts.get("needs", ()), parts.get("reasons", ())
-    raised = parts.get("raised_by_signs", 0.0)
-    if raised and "suspicion" not in (one.name for one in measures_of(parts["table"])):
+    has_signs = any(one.name == "suspicion" for one in measures_of(parts["table"]))
+    if parts.get("raised_by_signs") and not has_signs:
         raise ModelError('"raised_by_signs" needs a table that has the measure "suspicion"')
     exclusions = (*borrowed, *own)
-    fields = name, parts["table"], needs, triggers, exclusions, reasons, behaviour_fields, raised
+    fields = name, parts["table"], needs, triggers, exclusions, reasons, behaviour_fields
     detection = Detection(*fields)
     if is_learned:
         sums = read.read_each("rule", parts["rules"], read.read_rule)

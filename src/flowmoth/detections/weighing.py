@@ -27,8 +27,8 @@ _APART_PENALTY = 1.0
 _MARGIN = 0.5
 _WEIGHT_OF_AN_INFECTION = 2.0
 _MOST_WEIGHT_OF_A_CASE = 30.0
-_COST_OF_A_SIGN = 0.002
-"""The share of the loss that a sign must save."""
+_COST_OF_DROPPING = 0.02
+"""The share of the loss that leaving a sign out must save. With less, chance chooses the signs."""
 _MOTHS, _GENERATIONS = 12, 12
 _DIRECTIONS = np.array([1.0 if sign.is_suspect else -1.0 for sign in SIGNS.values()])
 _EXPECTED = np.tile(np.r_[0, _DIRECTIONS], (len(KINDS_OF_PEER), 1))
@@ -189,7 +189,7 @@ class HeldOut:
     def loss(self, chosen: np.ndarray) -> float:
         sums = self.sums(chosen)
         loss = self._peers.row_weights(sums) @ _log_loss(sums, self._peers)[0]
-        return float(loss * (1 + _COST_OF_A_SIGN * chosen.sum()))
+        return float(loss * (1 + _COST_OF_DROPPING * (~chosen).sum()))
 
 
 def choose_signs(held_out: HeldOut, seed: int) -> np.ndarray:

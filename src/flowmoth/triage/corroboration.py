@@ -1,33 +1,34 @@
-"""Weak leads that bear each other out."""
-
-from collections.abc import Sequence
+"""Findings on one host that bear each other out."""
 
 import polars as pl
 
-from flowmoth.core.finding import THRESHOLD
+from flowmoth.core.finding import THRESHOLD, Behaviours
 
 _SAME_PEER, _SAME_HOST = 0.6, 0.25
 """How much of its confidence a finding of another family lends."""
 _NEAR_SECONDS = 3600.0
+_PAGING_SCORE, _BORNE_OUT_SEVERITY = 0.8, 0.9
 _CONFIDENCE, _UNEXPLAINED = pl.col("confidence"), pl.col("unexplained")
 
 
 def corroborated(
-    verdicts: pl.DataFrame, extents: pl.DataFrame, sums: Sequence[str]
+    verdicts: pl.DataFrame, extents: pl.DataFrame, behaviours: Behaviours
 ) -> pl.DataFrame:
     """The verdicts, lifted over the threshold where other families give them `support`.
 
     `extents` has the first `start`, `port`, `source` and `peer` of those that may take part.
-    The families that are `sums` of signs already count all that their host does with their peer.
 
     Support adds to weak evidence, and does not overrule an innocent explanation: an infected host
     still polls its mail. Only a host that begins its own incidents just after it was reached does.
     """
     subjects = extents.group_by("subject").min().rename({"source": "host"})
     subjects = subjects.join(verdicts, "subject")
+    # A sum of signs already counts all that its host does with its peer.
+    sums = [one.family for one in behaviours.values() if one.yields_whole]
+    verdicts = _raised(verdicts, subjects.filter(~pl.col("family").is_in(sums)), behaviours)
     weak = subjects.filter(_CONFIDENCE < THRESHOLD)
     if weak.is_empty():
-        return verdicts.with_columns(support=pl.lit(None, pl.String))
+        return verdicts
     lenders = subjects.filter(_UNEXPLAINED > THRESHOLD)
     counted = weak.join(lenders.select("host", "peer", lender="family"), ["host", "peer"])
     counted = counted.filter(pl.any_horizontal(pl.col("family", "lender").is_in(sums)))
@@ -45,9 +46,26 @@ def corroborated(
     )
     return (
         verdicts.join(lifted, "subject", "left")
-        .with_columns(confidence=pl.coalesce("lifted", _CONFIDENCE), support="lenders")
+        .with_columns(confidence=pl.coalesce("lifted", _CONFIDENCE))
+        .with_columns(support=pl.coalesce("lenders", "support"))
         .drop("lifted", "lenders")
     )
+
+
+def _raised(verdicts: pl.DataFrame, subjects: pl.DataFrame, behaviours: Behaviours) -> pl.DataFrame:
+    """A channel of a host that plainly does harm is likely its controller, whatever its signs."""
+    rises = {one.name: one.raised_by_signs for one in behaviours.values()}
+    rise, severity = pl.col("detection").replace_strict(rises, default=0.0), pl.col("severity")
+    grave = subjects.filter(_CONFIDENCE * severity >= _PAGING_SCORE)
+    raised = (
+        subjects.filter(_CONFIDENCE >= THRESHOLD, rise > 0, severity < _BORNE_OUT_SEVERITY)
+        .join(grave.select("host", support="family").unique(), "host")
+        .filter(pl.col("support") != pl.col("family"))
+        .group_by("subject")
+        .agg(pl.min("support"), raised=(severity + rise).first().clip(None, _BORNE_OUT_SEVERITY))
+    )
+    verdicts = verdicts.join(raised, "subject", "left")
+    return verdicts.with_columns(severity=pl.coalesce("raised", severity)).drop("raised")
 
 
 def _support(weak: pl.DataFrame, subjects: pl.DataFrame) -> pl.DataFrame:

@@ -105,8 +105,7 @@ def findings_of(
         extents.append(_extents(part, verdicts))
         parts.append(part if in_memory else part._replace(evidence=files.keep(evidence)))
     verdicts = pl.concat(found).sort(SCORE, "measures", "subject").unique("subject", keep="last")
-    sums = [one.family for one in behaviours.values() if one.yields_whole]
-    verdicts = _numbered(corroborated(verdicts, pl.concat(extents), sums), behaviours)
+    verdicts = _numbered(corroborated(verdicts, pl.concat(extents), behaviours), behaviours)
     settle = partial(_settled, verdicts, list(behaviours.values()))
     settled = list(map_threads(settle, parts, min(frame_threads(), MOST_THREADS)))
     pieces, yielded, parts_left = zip(*settled, strict=True)

@@ -31,7 +31,7 @@ class Wording:
         texts = [self._told("summary"), *dict.fromkeys(filter(None, each))]
         why = list(self.behaviour.explain(self.measures)) if self.measures else []
         if support := self._counts["verdicts"][0]["support"]:
-            why.append(Reason(f"too weak alone, but borne out by {support} on the same hosts"))
+            why.append(Reason(f"borne out by {support} on the same hosts"))
         return (*map(Reason, texts), *why)
 
     def deed(self) -> str:

@@ -49,6 +49,7 @@ _LITTLE_KNOWN = ~_REPUTATION.is_in([WELL_KNOWN, POPULAR])
 _CHEAP_ENDING = _PEER.str.contains(r"\.([a-z-]{3,}|tk|ml|ga|cf|gq|pw|su|cc|ws)$")
 _USUAL_ENDING = _PEER.str.contains(r"\.(com|net|org|edu|gov|mil|int|example)$")
 _SENT, _RECEIVED, _REQUESTS = pl.col("sent"), pl.col("received"), pl.col("requests")
+_NOT_BROWSED = pl.col("referred").fill_null(0) == 0
 # A page names its parts, so a request without a name only happens to fall among them.
 _ASKS_NO_NAME = pl.any_horizontal("to_address", "no_server_name").fill_null(False)
 
@@ -80,6 +81,11 @@ _OF_THE_CONNECTIONS = (
     _suspect("unknown_protocol", "the sensor does not know the protocol", pl.col("unrecognised")),
     _suspect("disguised", "a web port carries neither TLS nor HTTP", pl.col("disguised")),
     _suspect("mail_or_ftp", "the host sends data by mail or FTP", pl.col("submits")),
+    _ordinary(
+        "mailbox",
+        "it only fetches mail, from a server with a name",
+        pl.col("only_mailbox") & ~_NAMELESS & ~_DYNAMIC,
+    ),
     _ordinary("only_udp", "it uses only UDP, as calls and games do", pl.col("only_udp")),
     _suspect("retries", "the host keeps trying in vain", _rising("tcp_failures", 2, 8)),
     _suspect("many_calls", "the host connects again and again", _rising("connections", 3, 30)),
@@ -118,10 +124,12 @@ _OF_THE_HOST = (
     _suspect(
         "own_address",
         "the host asks for its own public address about then",
-        pl.col("asked_address"),
+        pl.col("asked_address") & _NOT_BROWSED,
     ),
     _suspect(
-        "after_program", "the calls follow the download of a program", pl.col("after_program")
+        "after_program",
+        "the calls follow the download of a program",
+        pl.col("after_program") & _NOT_BROWSED,
     ),
     _suspect(
         "peers_in_turn",
