@@ -123,7 +123,7 @@ def test_a_mixed_and_damaged_archive(office, tmp_path, monkeypatch, files_read, 
     assert all([tally["unreadable"], tally["losses"], tally["counts"]["hidden"], showing])
     assert detected(folder, cluster := Elsewhere(), ignore=ignore) == here
     assert len(cluster.given("read_span")) > 1
-    assert len(cluster.given("_on_lane" if shared_folder else "sources")) > 1
+    assert len(cluster.given("_on_lane" if shared_folder else "_in_sources")) > 1
     assert len(files_read) == len(set(files_read))
 
 

@@ -10,6 +10,7 @@ from benchmarks.baselines import CHANGES, UPLOAD, incidents, planted, unusual
 from flowmoth.core.events import Events
 from flowmoth.core.site import Site
 from flowmoth.core.tally import Tally
+from flowmoth.detections.library import load_detections
 from flowmoth.errors import InputError
 from flowmoth.features.rollups.store import RollupStore
 from flowmoth.pipeline.analyzer import Analyzer
@@ -35,9 +36,11 @@ def day(number, hours=8, attacks=()):
 
 
 def by_hours(events, detector, site=HOME):
-    """The incidents, with no connection judged on its own."""
+    """The incidents, with no connection judged on its own, and no detection of uploads."""
     deaf = replace(detector, calibration=replace(detector.calibration, threshold=1e9))
-    return unusual(incidents(events, site, deaf))
+    others = tuple(one for one in load_detections() if one.name != "upload")
+    setup = Setup(site=site, detections=others, detector=deaf)
+    return unusual(trials.judge_all([events], setup, Tally()).incidents)
 
 
 @pytest.fixture(scope="module")

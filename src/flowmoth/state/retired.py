@@ -27,6 +27,8 @@ _SCHEMA: dict[str, Any] = {
 }
 _SAME_RECORDS = ("family", *(name for name in EVIDENCE_KEY if name not in ("bulk", "signature")))
 """Without the two columns that rows stored by 0.2.0 may lack."""
+_SAME_UNDER_ANY_NAME = tuple(name for name in _SAME_RECORDS if name not in ("claimed", "proxied"))
+"""A name may come after its connection was judged."""
 _ID, _PRUNED = pl.col("id"), pl.col("pruned")
 
 
@@ -59,7 +61,7 @@ class Retired:
             return evidence
         fading = self.rows.filter(~_PRUNED)
         for rows in evidence if fading.height else ():
-            fading = fading.join(rows, _SAME_RECORDS, "anti", nulls_equal=True)
+            fading = fading.join(rows, _SAME_UNDER_ANY_NAME, "anti", nulls_equal=True)
         past = pl.concat([self.rows.filter(_PRUNED), fading])
         past = past.with_columns(finding=pl.lit(None, pl.UInt64), rank=pl.lit(None, pl.UInt32))
         return Evidence([*evidence.parts, lambda: past])

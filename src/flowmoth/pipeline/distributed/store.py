@@ -52,7 +52,9 @@ class ClusterStore(RollupStore):
             return super().parts(n_jobs)
         self.flush()
         lanes = lanes if lanes <= threads else threads * math.ceil(lanes / threads)
-        return _ClusterParts(self, FileParts(tuple(self.segments), MOST_ROWS, 1), lanes, threads)
+        # Parts that are sent take the place of lanes.
+        size = MOST_ROWS if self.is_shared else math.ceil(rows / lanes)
+        return _ClusterParts(self, FileParts(tuple(self.segments), size, 1), lanes, threads)
 
 
 @dataclass(frozen=True)
