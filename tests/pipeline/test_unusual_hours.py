@@ -147,7 +147,7 @@ def test_look_ups_count_only_if_the_baseline_saw_some(baseline, tomorrow):
 def test_calibration_sets_the_threshold_of_the_hours(baseline):
     busier = day(1)
     for host in range(20, 26):
-        busier = planted(busier, UPLOAD._replace(sent=3e9), f"10.0.9.{host}")[0]
+        busier = planted(busier, CHANGES["300 MB to a neighbour"], f"10.0.9.{host}")[0]
     assert len(by_hours(busier, baseline)) == 6
     calibrated = flowmoth.calibrate(busier.conn, baseline)
     assert by_hours(busier, calibrated) == []
