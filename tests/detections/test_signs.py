@@ -143,11 +143,12 @@ def test_a_suspect_beacon_is_one_incident_and_pages_where_a_plain_one_does_not()
     assert any(SIGNS["script"].sentence in reason.text for reason in suspect.reasons)
 
 
-def test_the_beacon_of_a_host_that_floods_ranks_first():
+def test_the_beacon_of_a_host_that_floods_pages():
     flood = connections(3000 + timer(0.001, 5000), DESK, "192.0.2.1", 80, conn_state="S0")
-    first, second = incidents(connections(timer(60, 200), service="ssl"), flood)
-    assert (first.family, second.family) == ("beacon", "flood")
-    assert any("flood" in reason.text for reason in first.reasons)
+    calls = connections(timer(60, 200), service="ssl")
+    (beacon,) = (one for one in incidents(calls, flood) if one.family == "beacon")
+    assert incidents(calls)[0].score < 0.8 < beacon.score
+    assert any("borne out by flood" in reason.text for reason in beacon.reasons)
 
 
 def test_the_sums_are_those_of_the_rule_base():
