@@ -151,6 +151,13 @@ def test_the_beacon_of_a_host_that_floods_pages():
     assert any("borne out by flood" in reason.text for reason in beacon.reasons)
 
 
+def test_many_suspect_peers_of_one_host_are_one_incident():
+    peers = [to_a_script(f"qzvxk{n}.top", target=f"45.9.8.{n}") for n in range(11)]
+    assert len(incidents(*peers[:10])) == 10
+    (found,) = incidents(*peers)
+    assert (found.host, found.target_count) == (DESK, 11)
+
+
 def test_the_sums_are_those_of_the_rule_base():
     detection, rng = sign_weights(load_detections()), np.random.default_rng(0)
     rows = pl.DataFrame({name: rng.random(50) for name in SIGNS})

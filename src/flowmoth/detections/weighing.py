@@ -18,8 +18,10 @@ from flowmoth.features.subjects.signs import SIGNS
 from flowmoth.optimize.registry import create_optimizer
 
 FOLDS = 4
-FALSE_SHARE = 0.012
-"""Of the ordinary cases, the share that the threshold lets raise an incident."""
+_HIGH_SHARE, _HEADROOM = 0.03, 1.5
+"""The threshold is this far above the sum that this share of the ordinary cases reach. The very
+highest sums are too few to set it by, and a real day has more peers than most cases.
+"""
 _PENALTY = 0.15
 """On the square of how far a weight moves. Infections are few, so none may move it far."""
 _APART_PENALTY = 1.0
@@ -216,11 +218,10 @@ def choose_signs(held_out: HeldOut, seed: int) -> np.ndarray:
     return chosen
 
 
-def threshold_of(peers: Peers, sums: np.ndarray, false_share: float) -> float:
-    """The sum that only this share of the ordinary cases reach."""
+def _threshold(peers: Peers, sums: np.ndarray) -> float:
     ordinary = ~peers.malicious
     _, firsts = np.unique(peers.case[ordinary], return_index=True)
-    return float(np.quantile(peers.highest(sums)[ordinary][firsts], 1 - false_share))
+    return float(np.quantile(peers.highest(sums)[ordinary][firsts], 1 - _HIGH_SHARE)) + _HEADROOM
 
 
 def learn_planes(peers: Peers, seed: int = 0) -> np.ndarray:
@@ -228,5 +229,5 @@ def learn_planes(peers: Peers, seed: int = 0) -> np.ndarray:
     held_out = HeldOut(peers, FOLDS, seed)
     chosen = choose_signs(held_out, seed)
     planes = fit_planes(peers, chosen)
-    planes[:, 0] -= threshold_of(peers, held_out.sums(chosen), FALSE_SHARE)
+    planes[:, 0] -= _threshold(peers, held_out.sums(chosen))
     return planes

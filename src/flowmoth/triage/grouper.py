@@ -12,6 +12,7 @@ from flowmoth.core.groups import looked_up
 MOST_SOURCES_APART = 10
 """More home hosts than this with one peer are one incident."""
 _MOST_OUTSIDERS_APART = 4
+_MOST_SUSPECTS_APART = 10
 _FEWEST_NAMELESS_PEERS = 3
 _ALIKE = 1.25
 _LEAD_IN_SECONDS = 3600
@@ -27,12 +28,13 @@ def group(findings: pl.DataFrame, behaviours: Behaviours) -> pl.DataFrame:
     rows = findings.with_columns(
         key=_by_behaviour(behaviours, _key, pl.String),
         by_peer=_by_behaviour(behaviours, lambda one: pl.lit("peer" in one.group), pl.Boolean),
+        is_sum=_by_behaviour(behaviours, lambda one: pl.lit(one.yields_whole), pl.Boolean),
         idle=_by_behaviour(behaviours, lambda one: pl.lit(one.idle), pl.Float64),
     )
     rows = _with_nameless_joined(rows.with_columns(key=_crowd_key())).with_columns(
         key=pl.concat_str("family", "direction", "noise", "key", separator="|")
     )
-    return _with_ids(rows.drop("by_peer"))
+    return _with_ids(rows.drop("by_peer", "is_sum"))
 
 
 def _with_ids(rows: pl.DataFrame) -> pl.DataFrame:
@@ -68,18 +70,21 @@ def _key(behaviour: Behaviour) -> pl.Expr:
 
 def _crowd_key() -> pl.Expr:
     """Many outsiders' noise on one subnet is one incident. So are many hosts' like channels to one
-    peer: an outbreak, or a server's visitors.
+    peer: an outbreak, or a server's visitors. So are the many suspect peers of one host.
     """
     sources = pl.col("sources").explode(empty_as_null=False).n_unique()
     kind = ("family", "direction", "noise")
     crowd = pl.col("noise") & (sources.over(*kind, "subnet") > _MOST_OUTSIDERS_APART)
     most = pl.when(direction="inbound").then(_MOST_OUTSIDERS_APART).otherwise(MOST_SOURCES_APART)
     alike = pl.col("by_peer") & pl.col("peer").is_not_null() & (sources.over(*kind, "peer") > most)
+    suspects = pl.col("peer").n_unique().over(*kind, "source")
     return (
         pl.when(crowd)
         .then(pl.format("subnet|{}", "subnet"))
         .when(alike)
         .then(pl.format("peer|{}", "peer"))
+        .when(pl.col("is_sum"), suspects > _MOST_SUSPECTS_APART)
+        .then(pl.format("source|{}", "source"))
         .otherwise(_KEY)
     )
 

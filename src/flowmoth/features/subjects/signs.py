@@ -50,8 +50,8 @@ _CHEAP_ENDING = _PEER.str.contains(r"\.([a-z-]{3,}|tk|ml|ga|cf|gq|pw|su|cc|ws)$"
 _USUAL_ENDING = _PEER.str.contains(r"\.(com|net|org|edu|gov|mil|int|example)$")
 _SENT, _RECEIVED, _REQUESTS = pl.col("sent"), pl.col("received"), pl.col("requests")
 _NOT_BROWSED = pl.col("referred").fill_null(0) == 0
-# A page names its parts, so a request without a name only happens to fall among them.
-_ASKS_NO_NAME = pl.any_horizontal("to_address", "no_server_name").fill_null(False)
+# A page names its parts and refers to them. Other requests only happen to fall among them.
+_OF_NO_PAGE = pl.any_horizontal("no_server_name", pl.col("referred") == 0).fill_null(False)
 
 _OF_THE_NAME = (
     _suspect("unlisted_domain", "the domain is not among the million most visited", _UNLISTED),
@@ -139,7 +139,7 @@ _OF_THE_HOST = (
     _ordinary(
         "amid_a_page",
         "its connections start amid others, as a page's do",
-        pl.col("amid") * ~_ASKS_NO_NAME,
+        pl.col("amid") * ~_OF_NO_PAGE,
     ),
 )
 CLAIMED = frozenset(("vetted", "referred", *(sign.name for sign in _OF_THE_NAME)))
