@@ -33,7 +33,6 @@ from flowmoth.features.subjects.table import SUBJECT, CrowdTable, Table, subject
 
 CONFIDENCE_DIGITS = 6
 _BY_PLACE = ["subject", "flow"]
-_MOST_SIGNS = 5
 _FAINTEST = 0.002
 _SCORES = ("confidence", "unexplained", "severity")
 
@@ -128,19 +127,10 @@ class Engine:
         if "pairs" not in subjects:
             return subjects
         links = subjects.select("subject", pair="pairs").explode("pair", empty_as_null=False)
-        pairs = signs_of_pairs(part).join(links, "pair")
-        pairs = pairs.with_columns(
-            suspicion=self.signs.sums(pairs).round(2),
-            reassurance=self.signs.reassurance(pairs).round(2),
-        )
-        pairs = pairs.sort("suspicion", "peer").unique("subject", keep="last")
-        told = [
-            "; ".join(self.signs.sentence(*sign) for sign in signs[:_MOST_SIGNS]) or None
-            for signs in self.signs.weighted_signs(pairs)
-        ]
-        weighed = pairs.with_columns(signs=pl.Series(told, dtype=pl.String)).select(
-            "subject", *WEIGHED
-        )
+        pairs = signs_of_pairs(part).join(links, "pair", "semi")
+        pairs = pairs.select("pair", "peer").hstack(self.signs.weighed(pairs)).join(links, "pair")
+        worst = pairs.sort("suspicion", "peer").unique("subject", keep="last")
+        weighed = worst.select("subject", *WEIGHED)
         return subjects.join(weighed, "subject", "left")
 
     def _readers(self) -> dict[Table | CrowdTable, list[Detection]]:

@@ -17,7 +17,7 @@ from flowmoth.fuzzy.rules import Linear, Rule
 SOFTNESS = 2.0
 """The confidence is the logistic function of the sum over this: 0.5 at 0, and 0.88 at 4."""
 _LEAST_TOLD = 0.1
-_MOST_TOLD = 8
+_MOST_TOLD, _MOST_IN_A_LINE = 8, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,21 +31,39 @@ class LearnedDetection(Detection):
         constants, weighted = self._terms(subjects)
         return constants + weighted.sum(axis=1)
 
-    def reassurance(self, subjects: pl.DataFrame) -> np.ndarray:
-        """How much speaks for ordinary traffic, apart from what anyone can claim."""
+    def weighed(self, subjects: pl.DataFrame) -> pl.DataFrame:
+        """Each row's sum as `suspicion`, its heaviest `signs` in words, and as `reassurance` how
+        much speaks for ordinary traffic, apart from what anyone can claim.
+        """
+        constants, weighted = self._terms(subjects)
         counts = [name not in CLAIMED for name in self.weights.inputs_by_name]
-        return -np.minimum(self._terms(subjects)[1][:, counts], 0).sum(axis=1)
+        told = [
+            "; ".join(self._sentence(*sign) for sign in signs[:_MOST_IN_A_LINE]) or None
+            for signs in self._heaviest(weighted)
+        ]
+        return pl.DataFrame(
+            {
+                "suspicion": (constants + weighted.sum(axis=1)).round(2),
+                "reassurance": -np.minimum(weighted[:, counts], 0).sum(axis=1).round(2),
+                "signs": pl.Series(told, dtype=pl.String),
+            }
+        )
 
-    def weighted_signs(self, subjects: pl.DataFrame) -> list[list[tuple[str, float]]]:
+    def _heaviest(self, weighted: np.ndarray) -> list[list[tuple[str, float]]]:
         """For each row, the inputs that count and what each adds, the heaviest first."""
-        names, (_, weighted) = list(self.weights.inputs_by_name), self._terms(subjects)
-        heaviest = np.argsort(-abs(weighted), axis=1, kind="stable")[:, :_MOST_TOLD]
+        names = list(self.weights.inputs_by_name)
+        places = np.argsort(-abs(weighted), axis=1, kind="stable")[:, :_MOST_TOLD]
+        weights = np.take_along_axis(weighted, places, axis=1).round(2)
         return [
-            [(names[at], round(float(row[at]), 2)) for at in order if abs(row[at]) >= _LEAST_TOLD]
-            for row, order in zip(weighted, heaviest, strict=True)
+            [
+                (names[at], weight)
+                for at, weight in zip(*row, strict=True)
+                if abs(weight) >= _LEAST_TOLD
+            ]
+            for row in zip(places.tolist(), weights.tolist(), strict=True)
         ]
 
-    def sentence(self, name: str, weight: float) -> str:
+    def _sentence(self, name: str, weight: float) -> str:
         return f"{self.weights.inputs_by_name[name].description} ({weight:+.1f})"
 
     def _terms(self, subjects: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -65,11 +83,11 @@ class LearnedDetection(Detection):
 
     def _grounds(self, measures: Mapping[str, Any]) -> Iterator[Reason]:
         row = self._row(measures)
-        (signs,), total = self.weighted_signs(row), float(self.sums(row)[0])
+        (signs,), total = self._heaviest(self._terms(row)[1]), float(self.sums(row)[0])
         suspect = sum(weight for _, weight in signs if weight > 0)
         for name, weight in signs:
             share = round(weight / suspect, 3) if weight > 0 else None
-            yield Reason(self.sentence(name, weight), name, measures[name], share=share)
+            yield Reason(self._sentence(name, weight), name, measures[name], share=share)
         side = "above" if total >= 0 else "short of"
         yield Reason(f"together the signs are {abs(total):.1f} {side} what an incident needs")
 
