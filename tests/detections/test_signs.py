@@ -69,10 +69,11 @@ def test_certificates_give_their_signs_from_the_handshake_or_from_their_own_log(
     assert found["firm.example"] == {"unlisted_domain", "vetted"}
 
 
-def test_a_held_connection_with_a_heartbeat_is_an_incident():
+def test_a_heartbeat_makes_a_doubtful_held_connection_an_incident():
     held = connections([0], port=1604, duration=600.0, conn_state="S1")
     beats = records("message", timer(20, 25), port=1604, orig_bytes=40, resp_bytes=20)
     others = lookups([0], "www.google.com"), connections([3], DESK, "10.0.0.2", 53, service="dns")
+    others = *others, tls("45.9.8.3", server_name="api.ipify.org")
     assert "heartbeat" in signs(held, beats, *others)["203.0.113.9"]
     assert incidents(held, *others) == []
     assert [one.family for one in incidents(held, beats, *others)] == ["suspect peer"]

@@ -37,6 +37,7 @@ for path in pathlib.Path(sys.argv[1]).iterdir():
         results[path.name] = str(error)
 print(json.dumps(results))
 """
+READ_CAPTURE = "import flowmoth, sys; flowmoth.read(sys.argv[1])"
 EXPECTED = {
     "endless-line": "a line longer than the limit of 16 MiB",
     "long-field": "longer than the limit of 131,072 characters",
@@ -92,6 +93,11 @@ def results(tmp_path_factory):
         sheet.write(1_000_000, 16_000, 1)
     command = [sys.executable, "-c", READ_EACH, str(folder)]
     environment = {"POLARS_MAX_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"}
+    # Compiling the packet kernels, once after an install, must not count against the limits.
+    small = tmp_path_factory.mktemp("warm-up") / "small.pcap"
+    small.write_bytes(traces.pcap([traces.ip(17, traces.udp())]))
+    warm_up = [sys.executable, "-c", READ_CAPTURE, str(small)]
+    subprocess.run(warm_up, env=environment, timeout=300, check=True)
     return json.loads(subprocess.check_output(command, env=environment, timeout=300))
 
 
