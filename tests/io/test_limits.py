@@ -15,7 +15,8 @@ from tests.io.packets import traces
 
 READ_EACH = """
 import json, pathlib, resource, sys
-resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+# This also counts the pages that the flow meter reserves and never touches.
+resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
 import flowmoth
 from flowmoth.errors import InputError
@@ -35,6 +36,10 @@ for path in pathlib.Path(sys.argv[1]).iterdir():
         results[path.name] = f"read {rows} rows; {said}"
     except InputError as error:
         results[path.name] = str(error)
+status = pathlib.Path("/proc/self/status")
+if status.exists():
+    peak_kilobytes = int(status.read_text().split("VmHWM:")[1].split()[0])
+    assert peak_kilobytes < 1 << 20, peak_kilobytes
 print(json.dumps(results))
 """
 READ_CAPTURE = "import flowmoth, sys; flowmoth.read(sys.argv[1])"
