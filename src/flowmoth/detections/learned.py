@@ -82,8 +82,8 @@ class LearnedDetection(Detection):
         return (1 + np.tanh(self.sums(subjects) / SOFTNESS / 2))[:, None] / 2
 
     def _grounds(self, measures: Mapping[str, Any]) -> Iterator[Reason]:
-        row = self._row(measures)
-        (signs,), total = self._heaviest(self._terms(row)[1]), float(self.sums(row)[0])
+        constants, weighted = self._terms(self._row(measures))
+        (signs,), total = self._heaviest(weighted), float(constants[0] + weighted[0].sum())
         suspect = sum(weight for _, weight in signs if weight > 0)
         for name, weight in signs:
             share = round(weight / suspect, 3) if weight > 0 else None

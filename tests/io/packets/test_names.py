@@ -1,4 +1,3 @@
-import math
 from ipaddress import IPv6Address
 
 import pytest
@@ -38,12 +37,7 @@ LOOKUP = ["query", "qtype_name", "rcode_name", "answers"]
 HELLO = tls_records(hello(NAME, padding=1800))
 SEEDED = settings(max_examples=20, deadline=None, derandomize=True, database=None)
 
-
-@pytest.fixture(autouse=True, scope="module", params=[0, math.inf], ids=["compiled", "interpreted"])
-def _either_way(request):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("flowmoth.io.packets.compiling.INTERPRETED_BYTES", request.param)
-        yield
+pytestmark = pytest.mark.usefixtures("compiled_and_interpreted")
 
 
 def events_of(packets, **options):

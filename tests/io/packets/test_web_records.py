@@ -1,5 +1,4 @@
 import csv
-import math
 from hashlib import sha256
 from pathlib import Path
 
@@ -39,12 +38,7 @@ YEAR_2020 = 1577836800.0, 1609459200.0
 GREASE = range(0x0A0A, 0x10000, 0x1010)
 WINDOWS, ELF = "application/x-dosexec", "application/x-executable"
 
-
-@pytest.fixture(autouse=True, scope="module", params=[0, math.inf], ids=["compiled", "interpreted"])
-def _either_way(request):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("flowmoth.io.packets.compiling.INTERPRETED_BYTES", request.param)
-        yield
+pytestmark = pytest.mark.usefixtures("compiled_and_interpreted")
 
 
 def events_of(packets, **options):
